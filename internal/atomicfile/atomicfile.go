@@ -1,0 +1,84 @@
+// Package atomicfile replaces files so that a crash leaves the old content or the new, never a mix.
+package atomicfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Same reports whether path already has this content and mode.
+func Same(path string, data []byte, mode fs.FileMode) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().Perm() != mode || info.Size() != int64(len(data)) {
+		return false
+	}
+	old, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(old, data)
+}
+
+// Write gives path this content and mode, and leaves it untouched where it already has them.
+func Write(path string, data []byte, mode fs.FileMode) error {
+	if Same(path, data, mode) {
+		return nil
+	}
+	return Copy(path, bytes.NewReader(data), mode)
+}
+
+// Copy replaces path with what r yields. If r fails, path is untouched.
+func Copy(path string, r io.Reader, mode fs.FileMode) error {
+	return place(path, r, mode, os.Rename)
+}
+
+// Create is Write for a file that must not exist yet. If it does, the error matches fs.ErrExist.
+func Create(path string, data []byte, mode fs.FileMode) error {
+	return place(path, bytes.NewReader(data), mode, func(tmp, path string) error {
+		if _, err := os.Lstat(path); err == nil {
+			return fs.ErrExist
+		}
+		// A link fails on a file made since the check. Shared folders of desktop VMs may have no links.
+		if err := os.Link(tmp, path); err == nil || errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		return os.Rename(tmp, path)
+	})
+}
+
+func place(path string, r io.Reader, mode fs.FileMode, commit func(tmp, path string) error) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("write %s: %w", path, err)
+		}
+	}()
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// The leading dot hides the file from watchers such as the kubelet.
+	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(tmp.Name()) }()
+	_, err = io.Copy(tmp, r)
+	if err := errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
+		return err
+	}
+	if err := commit(tmp.Name(), path); err != nil {
+		return err
+	}
+	return SyncDir(dir)
+}
+
+// SyncDir makes the renames and removals in dir survive a power loss.
+func SyncDir(dir string) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}
