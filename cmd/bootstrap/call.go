@@ -1,0 +1,105 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+const defaultClusterFile = "/etc/bootstrap/cluster.yaml"
+
+// call is one run of a command: its flags, arguments and streams.
+type call struct {
+	world
+	command  command
+	flags    *pflag.FlagSet
+	progress *progress
+	output   string
+	timeout  time.Duration
+}
+
+func (c *call) fileFlag() *string {
+	return c.flags.StringP("file", "f", defaultClusterFile, "the cluster `FILE`")
+}
+
+func (c *call) secretsFlag() *string {
+	return c.flags.String("secrets", "", "the secrets `FILE` (default: secrets.yaml beside the cluster file)")
+}
+
+func (c *call) dryRunFlag() *bool {
+	return c.flags.Bool("dry-run", false, "say what would change, and change nothing")
+}
+
+func (c *call) outputFlag() {
+	c.flags.StringVarP(&c.output, "output", "o", "text", "the result's `FORMAT`: text or json")
+}
+
+// timeoutFlag bounds the action's context.
+func (c *call) timeoutFlag(byDefault time.Duration) {
+	c.flags.DurationVar(&c.timeout, "timeout", byDefault, "give up after this long; 0 means never")
+}
+
+// envName is the variable that mirrors a flag.
+func envName(flag string) string {
+	return "BOOTSTRAP_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// parse reads the command line, then the variables of the flags that it left out.
+func (c *call) parse(args []string) error {
+	if err := c.flags.Parse(args); err != nil {
+		return err
+	}
+	var errs []error
+	c.flags.VisitAll(func(f *pflag.Flag) {
+		if value, _ := c.lookupEnv(envName(f.Name)); value != "" && !f.Changed {
+			if err := c.flags.Set(f.Name, value); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", envName(f.Name), err))
+			}
+		}
+	})
+	if c.flags.Lookup("output") != nil && c.output != "text" && c.output != "json" {
+		errs = append(errs, fmt.Errorf("--output is text or json, not %q", c.output))
+	}
+	if c.timeout < 0 {
+		errs = append(errs, errors.New("--timeout is negative"))
+	}
+	return errors.Join(append(errs, c.checkArgs())...)
+}
+
+// checkArgs counts the arguments. It never repeats one, since a stray one may be a token.
+func (c *call) checkArgs() error {
+	names := strings.Fields(c.command.args)
+	given := c.flags.NArg()
+	if given < len(names) && !strings.HasPrefix(names[given], "[") {
+		return fmt.Errorf("%s needs %s", c.command.name, names[given])
+	}
+	if given > len(names) && !strings.Contains(c.command.args, "...") {
+		return fmt.Errorf("%s takes %d arguments besides its flags, and got %d", c.command.name, len(names), given)
+	}
+	return nil
+}
+
+// printf writes a result.
+func (c *call) printf(format string, args ...any) {
+	if c.progress != nil {
+		c.progress.clear()
+	}
+	_, _ = fmt.Fprintf(c.stdout, format, args...)
+}
+
+// report writes a result as JSON, or calls text, as --output says.
+func report[T any](c *call, result T, text func()) error {
+	c.progress.clear()
+	if c.output != "json" {
+		text()
+		return nil
+	}
+	enc := json.NewEncoder(c.stdout)
+	enc.SetIndent("", "  ")
+	enc.SetEscapeHTML(false)
+	return enc.Encode(result)
+}
