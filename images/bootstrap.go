@@ -1,0 +1,64 @@
+package images
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"example.com/bootstrap/internal/archive"
+)
+
+// Bootstrap builds the bootstrap image for Linux on arch from root, which holds `bootstrap` and the
+// CNI plugins in `opt/cni/bin`. The same files always give the same image.
+func Bootstrap(root, arch string) (v1.Image, error) {
+	files := []File{
+		{Path: "bootstrap", Source: filepath.Join(root, "bootstrap"), Mode: 0o755},
+		{Path: "tmp", Mode: fs.ModeDir | fs.ModeSticky | 0o777},
+		{Path: "work", Mode: fs.ModeDir | 0o755},
+	}
+	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
+		path := "opt/cni/bin/" + plugin
+		files = append(files, File{Path: path, Source: filepath.Join(root, path), Mode: 0o755})
+	}
+	layer, err := Layer(files)
+	if err != nil {
+		return nil, err
+	}
+	base := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	base, err = mutate.ConfigFile(base, &v1.ConfigFile{
+		OS:           "linux",
+		Architecture: arch,
+		RootFS:       v1.RootFS{Type: "layers"},
+		Config: v1.Config{
+			Entrypoint: []string{"/bootstrap"},
+			WorkingDir: "/work",
+			Env:        []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(base, layer)
+}
+
+// WriteArchive writes images, keyed by name, as one tar file that is both an OCI layout and a
+// `docker save` file. Layers are written as the images give them, and shared ones once.
+func WriteArchive(w io.Writer, images map[string]v1.Image) error {
+	var all []archive.Image
+	for _, name := range slices.Sorted(maps.Keys(images)) {
+		image, err := archive.FromV1(name, images[name])
+		if err != nil {
+			return err
+		}
+		all = append(all, image)
+	}
+	return archive.Write(context.Background(), w, all...)
+}

@@ -1,0 +1,95 @@
+// Package images names the images that a cluster runs, builds the bootstrap image from its files,
+// and writes images as an archive that Docker and containerd both load.
+package images
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// DefaultRepository is where Kubernetes publishes its images.
+const DefaultRepository = "registry.k8s.io"
+
+// DefaultBootstrap is the bootstrap image's name unless the cluster file gives another. It names a
+// local image only: nothing is ever pulled under it.
+const DefaultBootstrap = "bootstrap:latest"
+
+// Release gives the names of a cluster's images, exactly as kubeadm spells them.
+type Release struct {
+	// Repository is kubeadm's imageRepository. Empty means DefaultRepository.
+	Repository string
+	// Kubernetes and Etcd are versions, such as "1.34.3".
+	Kubernetes, Etcd string
+	// DNSRepository and DNSTag are kubeadm's overrides for CoreDNS, if any.
+	DNSRepository, DNSTag string
+}
+
+// companion holds the tags that kubeadm has compiled in, from one Kubernetes 1.x release on.
+type companion struct {
+	minor, patch   int
+	coreDNS, pause string
+}
+
+// companions is sorted, oldest first.
+var companions = []companion{
+	{31, 0, "v1.11.1", "3.10"},
+	{31, 1, "v1.11.3", "3.10"},
+	{33, 0, "v1.12.0", "3.10"},
+	{34, 0, "v1.12.1", "3.10.1"},
+	{35, 0, "v1.13.1", "3.10.1"},
+}
+
+// APIServer names kube-apiserver's image.
+func (r Release) APIServer() string { return r.component("kube-apiserver") }
+
+// ControllerManager names kube-controller-manager's image.
+func (r Release) ControllerManager() string { return r.component("kube-controller-manager") }
+
+// Scheduler names kube-scheduler's image.
+func (r Release) Scheduler() string { return r.component("kube-scheduler") }
+
+// Proxy names kube-proxy's image.
+func (r Release) Proxy() string { return r.component("kube-proxy") }
+
+// Pause names the image of a pod's sandbox.
+func (r Release) Pause() string { return r.repository() + "/pause:" + r.companion().pause }
+
+// CoreDNS names CoreDNS's image. Only the default repository keeps it in a folder of its own.
+func (r Release) CoreDNS() string {
+	repository := r.repository()
+	if repository == DefaultRepository {
+		repository += "/coredns"
+	}
+	return cmp.Or(r.DNSRepository, repository) + "/coredns:" + r.CoreDNSTag()
+}
+
+// CoreDNSTag is the tag in CoreDNS. A Kubernetes release later than this package knows gets the
+// latest tag that it does know, so kubeadm must be given this as dns.imageTag for the two to agree.
+func (r Release) CoreDNSTag() string { return cmp.Or(r.DNSTag, r.companion().coreDNS) }
+
+// EtcdImage names etcd's image. The etcd project promotes its releases to the Kubernetes registry
+// under this form of tag, so one mirror serves the whole cluster.
+func (r Release) EtcdImage() string {
+	return r.repository() + "/etcd:" + strings.TrimPrefix(r.Etcd, "v") + "-0"
+}
+
+func (r Release) repository() string { return cmp.Or(r.Repository, DefaultRepository) }
+
+func (r Release) component(name string) string {
+	return r.repository() + "/" + name + ":v" + strings.TrimPrefix(r.Kubernetes, "v")
+}
+
+func (r Release) companion() companion {
+	var minor, patch int
+	if _, err := fmt.Sscanf(strings.TrimPrefix(r.Kubernetes, "v"), "1.%d.%d", &minor, &patch); err != nil {
+		return companions[len(companions)-1]
+	}
+	found := companions[0]
+	for _, c := range companions {
+		if minor > c.minor || minor == c.minor && patch >= c.patch {
+			found = c
+		}
+	}
+	return found
+}
