@@ -21,15 +21,15 @@ const (
 
 // Cluster is a cluster file. One that Parse returned has its defaults filled in.
 type Cluster struct {
-	APIVersion string     `yaml:"apiVersion"`
-	Name       string     `yaml:"name"`
-	Masters    []Host     `yaml:"masters"`
-	Etcd       Etcd       `yaml:"etcd"`
-	Kubernetes Kubernetes `yaml:"kubernetes"`
-	Network    Network    `yaml:"network"`
-	PKI        PKI        `yaml:"pki"`
+	APIVersion string     `yaml:"apiVersion,omitempty"`
+	Name       string     `yaml:"name,omitempty"`
+	Masters    []Host     `yaml:"masters,omitempty"`
+	Etcd       Etcd       `yaml:"etcd,omitempty"`
+	Kubernetes Kubernetes `yaml:"kubernetes,omitempty"`
+	Network    Network    `yaml:"network,omitempty"`
+	PKI        PKI        `yaml:"pki,omitempty"`
 	// Image is the bootstrap image that the agent, the proxy, the overlay and kubeadm run in.
-	Image string `yaml:"image"`
+	Image string `yaml:"image,omitempty"`
 	// Registries is keyed by the registry's host, as image names spell it.
 	Registries   map[string]Registry `yaml:"registries,omitempty"`
 	BinaryMirror string              `yaml:"binaryMirror,omitempty"`
@@ -59,9 +59,9 @@ const (
 // Etcd describes the cluster's etcd.
 type Etcd struct {
 	Hosts     []Host   `yaml:"hosts,omitempty"`
-	Version   Version  `yaml:"version"`
-	Run       EtcdRun  `yaml:"run"`
-	DataDir   string   `yaml:"dataDir"`
+	Version   Version  `yaml:"version,omitempty"`
+	Run       EtcdRun  `yaml:"run,omitempty"`
+	DataDir   string   `yaml:"dataDir,omitempty"`
 	ExtraSANs []string `yaml:"extraSANs,omitempty"`
 	// ExtraArgs are etcd's flags, named without their dashes.
 	ExtraArgs map[string]string `yaml:"extraArgs,omitempty"`
@@ -80,14 +80,14 @@ type ExternalEtcd struct {
 
 // Kubernetes describes the control plane.
 type Kubernetes struct {
-	Version         Version  `yaml:"version"`
+	Version         Version  `yaml:"version,omitempty"`
 	Endpoint        string   `yaml:"endpoint,omitempty"`
 	ExtraSANs       []string `yaml:"extraSANs,omitempty"`
-	ImageRepository string   `yaml:"imageRepository"`
+	ImageRepository string   `yaml:"imageRepository,omitempty"`
 	// PodSubnet and ServiceSubnet hold one range, or one of each family with a comma between.
-	PodSubnet     string `yaml:"podSubnet"`
-	ServiceSubnet string `yaml:"serviceSubnet"`
-	DNSDomain     string `yaml:"dnsDomain"`
+	PodSubnet     string `yaml:"podSubnet,omitempty"`
+	ServiceSubnet string `yaml:"serviceSubnet,omitempty"`
+	DNSDomain     string `yaml:"dnsDomain,omitempty"`
 }
 
 // Plugin names a pod network.
@@ -103,7 +103,7 @@ const (
 
 // Network describes the pod network.
 type Network struct {
-	Plugin Plugin `yaml:"plugin"`
+	Plugin Plugin `yaml:"plugin,omitempty"`
 	// Manifest is a path or a URL.
 	Manifest string `yaml:"manifest,omitempty"`
 }
@@ -111,11 +111,11 @@ type Network struct {
 // PKI shapes the certificates that are issued.
 type PKI struct {
 	// Algorithm is "ecdsa" or "rsa".
-	Algorithm    string        `yaml:"algorithm"`
-	Size         int           `yaml:"size"`
+	Algorithm    string        `yaml:"algorithm,omitempty"`
+	Size         int           `yaml:"size,omitempty"`
 	Subject      Subject       `yaml:"subject,omitempty"`
-	CALifetime   time.Duration `yaml:"caLifetime"`
-	LeafLifetime time.Duration `yaml:"leafLifetime"`
+	CALifetime   time.Duration `yaml:"caLifetime,omitempty"`
+	LeafLifetime time.Duration `yaml:"leafLifetime,omitempty"`
 }
 
 // Subject is the part of a certificate's name that the user chooses.
@@ -149,6 +149,3 @@ type Document struct {
 	// Node is the document's mapping, with aliases resolved.
 	Node *yaml.Node
 }
-
-// Version is a release's number. It is written without a "v".
-type Version struct{ Major, Minor, Patch int }

@@ -1,0 +1,109 @@
+package spec
+
+import (
+	"cmp"
+	"net/netip"
+	"path"
+	"strings"
+)
+
+// SetDefaults fills in what is not given, and gives each value its one spelling. It leaves a
+// faulty value as it is, for Validate to name.
+func (c *Cluster) SetDefaults() {
+	c.normalize()
+	setDefault(&c.APIVersion, APIVersion)
+	setDefault(&c.Name, "kubernetes")
+	setDefault(&c.Image, "bootstrap:latest")
+
+	setDefault(&c.Etcd.Version, defaultEtcd())
+	setDefault(&c.Etcd.Run, RunContainer)
+	setDefault(&c.Etcd.DataDir, defaultDataDir)
+
+	k := &c.Kubernetes
+	setDefault(&k.Version, defaultKubernetes())
+	setDefault(&k.ImageRepository, "registry.k8s.io")
+	setDefault(&k.DNSDomain, "cluster.local")
+	setDefault(&k.PodSubnet, c.defaultRanges(c.ServiceSubnets(), "10.244.0.0/16", "fd00:10:244::/56"))
+	setDefault(&k.ServiceSubnet, c.defaultRanges(c.PodSubnets(), "10.96.0.0/12", "fd00:10:96::/112"))
+
+	if c.Network.Manifest != "" {
+		setDefault(&c.Network.Plugin, Custom)
+	}
+	setDefault(&c.Network.Plugin, Flannel)
+	c.PKI.SetDefaults()
+}
+
+// SetDefaults fills in what is not given.
+func (p *PKI) SetDefaults() {
+	p.Algorithm = cmp.Or(strings.ToLower(p.Algorithm), "ecdsa")
+	if p.Algorithm == "rsa" {
+		setDefault(&p.Size, 2048)
+	}
+	setDefault(&p.Size, 256)
+	setDefault(&p.CALifetime, 10*year)
+	setDefault(&p.LeafLifetime, min(year, p.CALifetime))
+}
+
+const defaultDataDir = "/var/lib/bootstrap/etcd"
+
+func defaultEtcd() Version       { return Version{3, 6, 17} }
+func defaultKubernetes() Version { return Version{1, 34, 3} }
+
+func setDefault[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
+
+// defaultRanges follows the families of the other ranges where those are dual-stack or the hosts
+// have only names, and else the hosts' family.
+func (c *Cluster) defaultRanges(other []netip.Prefix, v4, v6 string) string {
+	pick := func(a netip.Addr) string {
+		if a.Is6() {
+			return v6
+		}
+		return v4
+	}
+	host, known := c.firstHostIP()
+	switch {
+	case len(other) == 2 && other[0].Addr().Is6() != other[1].Addr().Is6():
+		return pick(other[0].Addr()) + "," + pick(other[1].Addr())
+	case !known && len(other) > 0:
+		return pick(other[0].Addr())
+	}
+	return pick(host)
+}
+
+func (c *Cluster) normalize() {
+	for _, hosts := range [][]Host{c.Masters, c.Etcd.Hosts} {
+		for i := range hosts {
+			hosts[i].Address = normalAddress(hosts[i].Address)
+			hosts[i].Name = strings.ToLower(strings.TrimSpace(hosts[i].Name))
+		}
+	}
+	for _, names := range [][]string{c.Etcd.ExtraSANs, c.Kubernetes.ExtraSANs} {
+		for i := range names {
+			names[i] = normalAddress(names[i])
+		}
+	}
+	if path.IsAbs(c.Etcd.DataDir) {
+		c.Etcd.DataDir = path.Clean(c.Etcd.DataDir)
+	}
+	k := &c.Kubernetes
+	k.Endpoint = strings.ToLower(strings.TrimSpace(k.Endpoint))
+	k.DNSDomain = normalAddress(k.DNSDomain)
+	k.ImageRepository = strings.TrimRight(k.ImageRepository, "/")
+	for _, text := range []*string{&k.PodSubnet, &k.ServiceSubnet} {
+		if ranges, err := parseRanges(*text); err == nil {
+			*text = joinRanges(ranges)
+		}
+	}
+	c.Bundle.SHA256 = strings.TrimPrefix(strings.ToLower(c.Bundle.SHA256), "sha256:")
+}
+
+func normalAddress(text string) string {
+	text = strings.TrimSpace(text)
+	if ip, err := netip.ParseAddr(text); err == nil {
+		return ip.Unmap().String()
+	}
+	if name := strings.TrimSuffix(strings.ToLower(text), "."); isDNSName(name) {
+		return name
+	}
+	return text
+}

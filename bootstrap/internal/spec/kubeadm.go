@@ -1,0 +1,69 @@
+package spec
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	clusterKind = "ClusterConfiguration"
+	initKind    = "InitConfiguration"
+	joinKind    = "JoinConfiguration"
+	kubeletKind = "KubeletConfiguration"
+	proxyKind   = "KubeProxyConfiguration"
+)
+
+func documentKinds() []string {
+	return []string{clusterKind, initKind, joinKind, kubeletKind, proxyKind}
+}
+
+// Document returns the user's kubeadm document of that kind, or nil. The caller must not change it.
+func (c *Cluster) Document(kind string) *yaml.Node {
+	for _, d := range c.Kubeadm {
+		if d.Kind == kind {
+			return d.Node
+		}
+	}
+	return nil
+}
+
+// KubeletRootDir returns the kubelet's root-dir argument, or its default, /var/lib/kubelet.
+func (c *Cluster) KubeletRootDir() string {
+	return cmp.Or(c.extraArg(initKind, kubeletArgs, "root-dir"), c.extraArg(joinKind, kubeletArgs, "root-dir"), "/var/lib/kubelet")
+}
+
+// ProxyMode returns kube-proxy's mode, or its default, "iptables".
+func (c *Cluster) ProxyMode() string {
+	return cmp.Or(textAt(c.Document(proxyKind), "mode"), "iptables")
+}
+
+// AllowsSwap reports whether the kubelet is told to run on a host with swap.
+func (c *Cluster) AllowsSwap() bool {
+	// kubeadm reads YAML 1.1, which has more words for false.
+	return slices.Contains([]string{"false", "no", "n", "off"}, strings.ToLower(textAt(c.Document(kubeletKind), "failSwapOn")))
+}
+
+// DNSImageRepository returns the repository that overrides CoreDNS's, or "".
+func (c *Cluster) DNSImageRepository() string {
+	return textAt(c.Document(clusterKind), "dns.imageRepository")
+}
+
+// DNSImageTag returns the tag that overrides CoreDNS's, or "".
+func (c *Cluster) DNSImageTag() string { return textAt(c.Document(clusterKind), "dns.imageTag") }
+
+const kubeletArgs = "nodeRegistration.kubeletExtraArgs"
+
+// extraArg returns a flag's value from one of kubeadm's lists of arguments. The last one counts.
+func (c *Cluster) extraArg(kind, path, name string) (value string) {
+	if list := lookup(c.Document(kind), path); list != nil {
+		for _, arg := range list.Content {
+			if textAt(arg, "name") == name {
+				value = textAt(arg, "value")
+			}
+		}
+	}
+	return value
+}

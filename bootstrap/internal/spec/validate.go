@@ -1,0 +1,172 @@
+package spec
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"strings"
+)
+
+// Validate judges a cluster whose defaults are set. It dials and resolves nothing. It returns the
+// warnings, and a usage fault that wraps Problems if there are faults; these have no file or line.
+func (c *Cluster) Validate() ([]Problem, error) {
+	r := c.check()
+	return r.warnings, r.faults.asError()
+}
+
+var clusterNamePattern = regexp.MustCompile(`^[A-Za-z0-9]([-._A-Za-z0-9]{0,38}[A-Za-z0-9])?$`)
+
+func (c *Cluster) check() *report {
+	r := &report{}
+	r.checkAPIVersion(c.APIVersion)
+	if !clusterNamePattern.MatchString(c.Name) {
+		r.fail("name", "use up to 40 letters and digits, with -, _ or . between them", "%s is not a cluster name", quote(c.Name))
+	}
+	r.checkHosts(c)
+	r.checkVersions(c)
+	r.checkKubernetes(c)
+	r.checkRanges(c)
+	return r
+}
+
+func (r *report) checkAPIVersion(version string) {
+	if version != APIVersion {
+		r.fail("apiVersion", "this release reads "+APIVersion+"; for a later format, use a newer release of bootstrap",
+			"unknown format %s", quote(version))
+	}
+}
+
+const maxID = 9999
+
+func (r *report) checkHosts(c *Cluster) {
+	if len(c.Masters) == 0 {
+		r.fail("masters", "list at least one, as in: masters: [{id: 1, address: 10.0.0.11}]", "no master is declared")
+	}
+	owners := map[string]string{}
+	claim := func(h declared, key, scope, value, hint string) {
+		if owner, taken := owners[key+scope+" "+value]; taken {
+			r.fail(child(h.field, key), hint, "duplicate %s %s, which %s has too", key, value, owner)
+		} else {
+			owners[key+scope+" "+value] = h.field
+		}
+	}
+	first, _ := c.firstHostIP()
+	for _, h := range c.declaredHosts() {
+		if h.ID < 1 || h.ID > maxID {
+			r.fail(h.field+".id", "number the hosts 1, 2, 3", "must be given, as a number from 1 to %d", maxID)
+		} else {
+			claim(h, "id", string(h.role), fmt.Sprint(h.ID), "give each host of a role its own id")
+		}
+
+		if err := checkAddress(h.Address); err != nil {
+			r.reject(h.field+".address", err)
+		} else {
+			claim(h, "address", "", h.Address, "declare each host once; to run etcd on the masters, leave etcd.hosts out")
+			if ip, err := netip.ParseAddr(h.Address); err == nil && ip.Is6() != first.Is6() {
+				r.fail(h.field+".address", "declare all hosts in one family; dual-stack is set by podSubnet and serviceSubnet",
+					"%s is %s, but %s is %s", ip, family(ip), first, family(first))
+			}
+		}
+
+		switch {
+		case h.Name == "":
+		case isLocalhost(h.Name):
+			r.fail(h.field+".name", "give the host a name of its own", "%s is every host's name for itself", quote(h.Name))
+		case !isLabels(h.Name) || len(h.Name) > 63:
+			r.fail(h.field+".name", "use up to 63 lower-case letters and digits, with - or . between them", "%s is not a node name", quote(h.Name))
+		default:
+			claim(h, "name", "", h.Name, "give each host its own name")
+		}
+	}
+
+	field := "masters"
+	if len(c.Etcd.Hosts) > 0 {
+		field = "etcd.hosts"
+	}
+	if n := len(c.EtcdMembers()); n > 0 && n%2 == 0 {
+		r.warn(field, "use 1, 3 or 5 members", "an even number of etcd members (%d) survives no more failures than %d would", n, n-1)
+	} else if n > 7 {
+		r.warn(field, "use 3 or 5 members, on etcd.hosts if there are more masters", "%d etcd members make every write slower", n)
+	}
+}
+
+// The minor releases of Kubernetes 1 that are tested. The oldest is the first with kubeadm's v1beta4.
+const (
+	oldestMinor = 31
+	newestMinor = 34
+)
+
+func (r *report) checkVersions(c *Cluster) {
+	k, e := c.Kubernetes.Version, c.Etcd.Version
+	tested := fmt.Sprintf("1.%d to 1.%d are tested; the default is %s", oldestMinor, newestMinor, defaultKubernetes())
+	switch {
+	case !k.AtLeast(1, oldestMinor):
+		r.fail("kubernetes.version", tested, "Kubernetes %s is too old to install", k)
+	case k.Major > 1:
+		r.fail("kubernetes.version", tested, "%s is not a Kubernetes release that bootstrap knows", k)
+	case k.Minor > newestMinor:
+		r.warn("kubernetes.version", tested, "Kubernetes %s is untested", k)
+	}
+	if c.Etcd.External != nil {
+		return
+	}
+	hint := fmt.Sprintf("the default is %s", defaultEtcd())
+	switch least := leastEtcd(k); {
+	case e.Compare(least) < 0:
+		r.fail("etcd.version", hint, "etcd %s is too old to install: kubeadm %s needs %s or later", e, k, least)
+	case e.Major > 3:
+		r.fail("etcd.version", hint, "%s is not an etcd release that kubeadm %s knows", e, k)
+	case e.Minor > defaultEtcd().Minor:
+		r.warn("etcd.version", hint, "etcd %s is untested", e)
+	}
+}
+
+// leastEtcd returns the oldest external etcd that this release of kubeadm accepts.
+func leastEtcd(kubernetes Version) Version {
+	_ = kubernetes
+	return Version{3, 5, 24}
+}
+
+func (r *report) checkKubernetes(c *Cluster) {
+	k := c.Kubernetes
+	if k.Endpoint != "" {
+		r.checkEndpoint(c)
+	}
+	r.checkSANs("kubernetes.extraSANs", k.ExtraSANs)
+	if !isDNSName(k.DNSDomain) {
+		r.fail("kubernetes.dnsDomain", "write it like cluster.local", "%s is not a DNS name", quote(k.DNSDomain))
+	}
+}
+
+func (r *report) checkEndpoint(c *Cluster) {
+	const field = "kubernetes.endpoint"
+	host, port, err := parseEndpoint(c.Kubernetes.Endpoint)
+	if err == nil {
+		err = checkAddress(host)
+	}
+	ip, _ := netip.ParseAddr(host) // Not valid for a name.
+	if ip.IsLoopback() || isLocalhost(host) {
+		r.fail(field, "leave the endpoint out: each node then has its own proxy on 127.0.0.1", "%s is a loopback address", host)
+		return
+	}
+	if err != nil {
+		r.reject(field, err)
+		return
+	}
+	if first, known := c.firstHostIP(); known && ip.IsValid() && ip.Is6() != first.Is6() && len(c.PodSubnets()) < 2 {
+		r.fail(field, "use an address of the hosts' family, or a name", "%s is %s, but the cluster is %s only", ip, family(ip), family(first))
+	}
+	for _, m := range c.Masters {
+		if m.Address == host && port == APIServerPort && len(c.Masters) > 1 {
+			r.warn(field, "use a VIP or a balancer, or leave the endpoint out", "is the address of master %d, so the cluster is down whenever that host is", m.ID)
+		}
+	}
+}
+
+func (r *report) checkSANs(field string, names []string) {
+	for i, name := range names {
+		if rest, wildcard := strings.CutPrefix(name, "*."); !wildcard || !isDNSName(rest) {
+			r.reject(item(field, i), checkHostSyntax(name))
+		}
+	}
+}
