@@ -58,15 +58,11 @@ func ParsePartial(name string, data []byte) (*Cluster, error) {
 
 // read returns an error for a fault that ends the reading, and leaves the others in the binder.
 func read(name string, data []byte) (*Cluster, *binder, error) {
-	text, err := Decode(name, data)
+	docs, err := Documents(name, data)
 	if err != nil {
 		return nil, nil, err
 	}
-	docs, fatal := documents(text)
-	if fatal == nil {
-		fatal = wrongFile(docs)
-	}
-	if fatal != nil {
+	if fatal := wrongFile(docs); fatal != nil {
 		fatal.File = name
 		return nil, nil, fault.Usage(Problems{*fatal})
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/internal/fault"
 )
 
 // Bounds on a file once its aliases are expanded. Real files stay below a hundredth of them.
@@ -23,8 +25,22 @@ const (
 	oddSpaces   = "\u00a0\u2002\u2003\u2009\u200b\u202f\u3000"
 )
 
-// documents returns the file's non-empty documents, with aliases expanded and comments dropped.
-func documents(text []byte) ([]*yaml.Node, *Problem) {
+// Documents returns the non-empty documents of a YAML or JSON file as a user saved it, with aliases
+// expanded and comments dropped. Its error is like Decode's, and never quotes the file.
+func Documents(name string, data []byte) ([]*yaml.Node, error) {
+	text, err := Decode(name, data)
+	if err != nil {
+		return nil, err
+	}
+	docs, p := parseYAML(text)
+	if p != nil {
+		p.File = name
+		return nil, fault.Usage(Problems{*p})
+	}
+	return docs, nil
+}
+
+func parseYAML(text []byte) ([]*yaml.Node, *Problem) {
 	if json.Valid(text) {
 		// JSON may be indented with tabs and may escape slashes; the YAML reader takes neither.
 		text = []byte(strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/").Replace(string(text)))
@@ -36,7 +52,7 @@ func documents(text []byte) ([]*yaml.Node, *Problem) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return docs, nil
 		} else if err != nil {
-			p := SyntaxProblem(text, err)
+			p := syntaxProblem(text, err)
 			return nil, &p
 		}
 		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
@@ -52,9 +68,9 @@ func documents(text []byte) ([]*yaml.Node, *Problem) {
 
 var syntaxPattern = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
-// SyntaxProblem explains the YAML reader's refusal to parse text into nodes. It names the usual
+// syntaxProblem explains the YAML reader's refusal to parse text into nodes. It names the usual
 // causes, which the reader doesn't, and quotes nothing of the text.
-func SyntaxProblem(text []byte, err error) Problem {
+func syntaxProblem(text []byte, err error) Problem {
 	p := Problem{Message: "not valid YAML", Hint: "check the indentation, quotes and brackets on this line and the ones before"}
 	if m := syntaxPattern.FindStringSubmatch(err.Error()); m != nil {
 		p.Line, _ = strconv.Atoi(m[1]) // Zero where the reader gives no line.

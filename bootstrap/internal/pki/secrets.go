@@ -1,0 +1,184 @@
+package pki
+
+import (
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/pem"
+	"fmt"
+	"maps"
+	"time"
+
+	"filippo.io/age"
+
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/internal/fault"
+)
+
+const (
+	secretsKind = "Secrets"
+	// secretSize is the bytes in an encryption key and in the token key.
+	secretSize = 32
+)
+
+// Secrets is the secrets file: all of a cluster's secrets, or an etcd host's part of them.
+type Secrets struct {
+	APIVersion string `yaml:"apiVersion"`
+	Kind       string `yaml:"kind"`
+	Etcd       CA     `yaml:"etcd,omitempty"`
+	Kubernetes CA     `yaml:"kubernetes,omitempty"`
+	FrontProxy CA     `yaml:"frontProxy,omitempty"`
+	Agent      CA     `yaml:"agent,omitempty"`
+	// ServiceAccountKey is PEM.
+	ServiceAccountKey string `yaml:"serviceAccountKey,omitempty"`
+	// EncryptionKeys encrypt Secrets in etcd. The first writes; all read.
+	EncryptionKeys []EncryptionKey `yaml:"encryptionKeys,omitempty"`
+	// Tokens lists tokens that were handed out. VerifyToken doesn't consult it.
+	Tokens []TokenInfo `yaml:"tokens,omitempty"`
+	// RecoveryRecipient is the age public key that backups are encrypted to.
+	RecoveryRecipient string `yaml:"recoveryRecipient,omitempty"`
+	// Registries is keyed by the registry's or mirror's host.
+	Registries map[string]Credential `yaml:"registries,omitempty"`
+	// Leaves is set only in an etcd host's part.
+	Leaves map[string]Pair `yaml:"leaves,omitempty"`
+	// TokenKey is the base64 key that signs tokens. It is written last, so that a file that was cut
+	// short is never Complete.
+	TokenKey string `yaml:"tokenKey,omitempty"`
+}
+
+// EncryptionKey is one key of the API server's encryption at rest.
+type EncryptionKey struct {
+	Name string `yaml:"name"`
+	// Secret is the base64 of 32 bytes.
+	Secret string `yaml:"secret"`
+}
+
+// Credential opens an image registry.
+type Credential struct {
+	Username string `yaml:"username"`
+	Password string `yaml:"password"`
+}
+
+// authority is one of the four CAs, with its key in the file and the end of its common name.
+type authority struct {
+	*CA
+	field, title string
+}
+
+func (s *Secrets) authorities() []authority {
+	return []authority{
+		{&s.Etcd, "etcd", "etcd CA"},
+		{&s.Kubernetes, "kubernetes", "Kubernetes CA"},
+		{&s.FrontProxy, "frontProxy", "front proxy CA"},
+		{&s.Agent, "agent", "agent CA"},
+	}
+}
+
+// Complete reports whether s holds all that a master needs: every CA's key, and the other keys.
+func (s *Secrets) Complete() bool {
+	for _, a := range s.authorities() {
+		if a.Cert == "" || a.Key == "" {
+			return false
+		}
+	}
+	return s.ServiceAccountKey != "" && len(s.EncryptionKeys) > 0 && s.TokenKey != ""
+}
+
+// Fill makes what is missing for the cluster of that name, and replaces nothing. If it made the
+// recovery recipient it returns the private key, which is kept nowhere else. On error s is unchanged.
+func (s *Secrets) Fill(name string, p spec.PKI, now time.Time) (recoveryKey string, err error) {
+	p.SetDefaults()
+	next := *s
+	next.APIVersion, next.Kind = spec.APIVersion, secretsKind
+	for _, a := range next.authorities() {
+		if (a.Cert == "") != (a.Key == "") {
+			return "", fault.New("the "+a.title+" lacks its certificate or its key, and a CA is never replaced",
+				"use the whole secrets file that the masters have, not an etcd host's part")
+		}
+		if a.Cert == "" {
+			made, err := newCA(name+" "+a.title, p, now)
+			if err != nil {
+				return "", err
+			}
+			a.Cert, a.Key = made.Cert, made.Key
+		}
+	}
+	if next.ServiceAccountKey == "" {
+		if _, next.ServiceAccountKey, err = newKey(p); err != nil {
+			return "", err
+		}
+	}
+	if len(next.EncryptionKeys) == 0 {
+		next.EncryptionKeys = []EncryptionKey{{Name: "key1", Secret: newSecret()}}
+	}
+	if next.TokenKey == "" {
+		next.TokenKey = newSecret()
+	}
+	if next.RecoveryRecipient == "" {
+		identity, err := age.GenerateX25519Identity()
+		if err != nil {
+			return "", fmt.Errorf("make the recovery key: %w", err)
+		}
+		next.RecoveryRecipient, recoveryKey = identity.Recipient().String(), identity.String()
+	}
+	*s = next
+	return recoveryKey, nil
+}
+
+// Part returns what a dedicated etcd host is given: its leaves, the certificates of the two CAs
+// that it must trust, and the registries' credentials.
+func (s *Secrets) Part(leaves map[string]Pair) *Secrets {
+	part := &Secrets{APIVersion: spec.APIVersion, Kind: secretsKind, Etcd: s.Etcd, Agent: s.Agent,
+		Registries: maps.Clone(s.Registries), Leaves: maps.Clone(leaves)}
+	part.Etcd.Key, part.Agent.Key = "", ""
+	return part
+}
+
+// ServiceAccountPublicKey returns the PEM of kubeadm's sa.pub.
+func (s *Secrets) ServiceAccountPublicKey() ([]byte, error) {
+	key, err := parseSigningKey(s.ServiceAccountKey)
+	if err != nil {
+		return nil, fmt.Errorf("serviceAccountKey %w", err)
+	}
+	der, err := x509.MarshalPKIXPublicKey(key.Public())
+	if err != nil {
+		return nil, fmt.Errorf("encode the service account's public key: %w", err)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}), nil
+}
+
+// Fingerprints returns a digest of each part that s holds, by its key in the file, so that hosts
+// can name what differs. They are safe to send: passwords, which could be guessed, are left out.
+func (s *Secrets) Fingerprints() map[string]string {
+	prints := map[string]string{}
+	for _, a := range s.authorities() {
+		if a.Cert != "" {
+			prints[a.field] = a.Fingerprint()
+		}
+	}
+	var encryption string
+	for _, key := range s.EncryptionKeys {
+		encryption += key.Name + "\x00" + key.Secret + "\x00"
+	}
+	public, _ := s.ServiceAccountPublicKey() // Empty in an etcd host's part.
+	for field, value := range map[string]string{"serviceAccountKey": string(public), "encryptionKeys": encryption,
+		"tokenKey": s.TokenKey, "recoveryRecipient": s.RecoveryRecipient} {
+		if value != "" {
+			prints[field] = digest([]byte(field + "\x00" + value))
+		}
+	}
+	return prints
+}
+
+func newSecret() string { return base64.StdEncoding.EncodeToString(random(secretSize)) }
+
+func decodeSecret(text string) ([]byte, bool) {
+	secret, err := base64.StdEncoding.DecodeString(text)
+	return secret, err == nil && len(secret) == secretSize
+}
+
+func random(n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.Read(b) // It is documented never to fail.
+	return b
+}
