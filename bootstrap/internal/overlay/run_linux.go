@@ -1,0 +1,141 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"example.com/bootstrap/internal/fault"
+)
+
+// Run sets this node's network up and keeps it so until ctx ends, and then returns nil. Devices,
+// routes and rules stay behind, so pods keep their network while it restarts.
+func Run(ctx context.Context, opts Options) error {
+	subnets, addresses, err := opts.parse()
+	if err != nil {
+		return err
+	}
+	log := opts.Log
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	source, err := ownNode()
+	if err != nil {
+		return fault.WithHint(err, "this command runs only in a pod of the DaemonSet bootstrap-net")
+	}
+	interfaces, err := hostInterfaces()
+	if err != nil {
+		return err
+	}
+	up, err := chooseUplink(interfaces, addresses, subnets)
+	if err != nil {
+		return err
+	}
+
+	group, running := errgroup.WithContext(ctx)
+	assigned := make(chan *corev1.Node, 1)
+	group.Go(func() error {
+		return followNode(running, source, func(node *corev1.Node) error {
+			assigned <- node
+			return nil
+		})
+	})
+	group.Go(func() error {
+		if err := wirePods(running, subnets, up, assigned, log); err != nil {
+			return err
+		}
+		group.Go(func() error {
+			keepRules(running, subnets, log)
+			return nil
+		})
+		return route(running, subnets, up, log)
+	})
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func ownNode() (cache.ListerWatcher, error) {
+	name := os.Getenv("NODE_NAME")
+	if name == "" {
+		return nil, errors.New("NODE_NAME is not set")
+	}
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, err
+	}
+	client, err := corev1client.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return cache.NewListWatchFromClient(client.RESTClient(), "nodes", metav1.NamespaceAll,
+		fields.OneTermEqualSelector(metav1.ObjectNameField, name)), nil
+}
+
+// wirePods lets pods start. It comes before flannel, whose start takes a second, and after the
+// rules, since a connection that opens before them is never masqueraded.
+func wirePods(ctx context.Context, subnets []netip.Prefix, up uplink, assigned <-chan *corev1.Node, log *slog.Logger) error {
+	var setup errgroup.Group
+	setup.Go(func() error { return installPlugins(imagePluginDir, podPluginDir) })
+	setup.Go(func() error {
+		_, err := syncRules(ctx, subnets)
+		return fault.WithHint(err, "the host needs a working iptables, or none at all and a kernel with nftables")
+	})
+	if err := setup.Wait(); err != nil {
+		return err
+	}
+	log.Info("waiting for the controller manager to give this node its subnets")
+	var node *corev1.Node
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case node = <-assigned:
+	}
+	own, err := nodeSubnets(node, subnets)
+	if err != nil {
+		return err
+	}
+	if err := writeConflist(podConfDir, own, up.podMTU()); err != nil {
+		return err
+	}
+	log.Info("pods can start", "subnets", fmt.Sprint(own), "mtu", up.podMTU())
+	if other := shadowedBy(podConfDir); other != "" {
+		log.Warn("the runtime prefers another CNI configuration; remove it", "file", filepath.Join(hostConfDir, other))
+	}
+	return nil
+}
+
+func route(ctx context.Context, subnets []netip.Prefix, up uplink, log *slog.Logger) error {
+	network, err := startFlannel(ctx, subnets, up)
+	if err != nil {
+		return err
+	}
+	log.Info("routing to the other nodes", "interface", up.Name)
+	// Flannel's loop can block on its way out, so its end is not awaited.
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		network.Run(ctx)
+	}()
+	debug.FreeOSMemory() // an idle process would keep its start-up garbage for minutes
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-stopped:
+		return errors.New("flannel stopped")
+	}
+}

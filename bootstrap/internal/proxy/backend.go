@@ -1,0 +1,71 @@
+package proxy
+
+import (
+	"context"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/roster"
+)
+
+// health is what the probes say of a server, best first.
+type health int
+
+const (
+	ready    health = iota
+	lagging         // was ready, but is slow to answer now
+	notReady        // answers, and says that it is not ready
+	silent          // let a probe time out
+	down
+)
+
+func (h health) String() string {
+	return [...]string{"ready", "slow", "not ready", "not answering", "down"}[h]
+}
+
+// backend is one API server. The pool's mutex guards the fields below wake.
+type backend struct {
+	address string
+	// life ends when the server leaves the pool.
+	life context.Context
+	stop context.CancelFunc
+	// wake asks for a probe now.
+	wake chan struct{}
+
+	// session ends when the server's client connections are to be closed.
+	session    context.Context
+	endSession context.CancelFunc
+
+	health health
+	local  bool
+	// failures counts the unanswered probes in a row, the first of which ended at failingSince.
+	failures     int
+	failingSince time.Time
+
+	// The last definite answer about the roster: roster, or missingSince, or neither if none has come.
+	roster       *roster.Roster
+	missingSince time.Time
+	// recheck asks the next probe to read the roster, whenever it was last read.
+	recheck bool
+
+	logged string
+}
+
+func newBackend(ctx context.Context, address string) *backend {
+	b := &backend{address: address, health: down, wake: make(chan struct{}, 1)}
+	b.life, b.stop = context.WithCancel(ctx)
+	b.session, b.endSession = context.WithCancel(b.life)
+	return b
+}
+
+// cut closes the server's client connections, so that their owners connect afresh.
+func (b *backend) cut() {
+	b.endSession()
+	b.session, b.endSession = context.WithCancel(b.life)
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
