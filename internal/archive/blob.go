@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"math"
 	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -33,9 +34,11 @@ func Bytes(data []byte) Blob {
 	}}
 }
 
-// FileBlob hashes the file at path. If the file changes afterwards, reading the Blob fails.
-func FileBlob(ctx context.Context, path string) (Blob, error) {
-	b, err := measure(ctx, func(context.Context) (io.ReadCloser, error) { return os.Open(path) })
+// FileBlob hashes f, which must stay open. If f changes afterwards, reading the Blob fails.
+func FileBlob(ctx context.Context, f *os.File) (Blob, error) {
+	b, err := measure(ctx, func(context.Context) (io.ReadCloser, error) {
+		return io.NopCloser(io.NewSectionReader(f, 0, math.MaxInt64)), nil
+	})
 	return b.Checked(), err
 }
 

@@ -38,6 +38,16 @@ func Normalize(ref string) (string, error) {
 // Blobs lists everything that the image consists of.
 func (i Image) Blobs() []Blob { return append([]Blob{i.Manifest, i.Config}, i.Layers...) }
 
+// Checked returns the image with layers that are compared with their digests as they are read.
+func (i Image) Checked() Image {
+	layers := i.Layers
+	i.Layers = nil
+	for _, layer := range layers {
+		i.Layers = append(i.Layers, layer.Checked())
+	}
+	return i
+}
+
 // CheckPlatform fails unless the image runs on Linux on arch.
 func (i Image) CheckPlatform(arch string) error {
 	if !fits(i.Platform, arch) {
@@ -104,7 +114,7 @@ func Assemble(ctx context.Context, name string, manifest Blob, find func(v1.Desc
 
 // decode parses the JSON in b, and returns b held in memory.
 func decode[T any](ctx context.Context, b Blob, into *T) (Blob, error) {
-	data, err := b.ReadAll(ctx)
+	data, err := b.Checked().ReadAll(ctx)
 	if err != nil {
 		return Blob{}, err
 	}
