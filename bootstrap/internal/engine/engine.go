@@ -28,6 +28,8 @@ type Engine interface {
 	// Remove stops a container, with SIGTERM and after its grace period SIGKILL, and deletes it.
 	// A missing one is no error.
 	Remove(ctx context.Context, name string) error
+	// RemoveAll removes every container of ours, and leaves our images to the runtime's collection.
+	RemoveAll(ctx context.Context) error
 	// Logs returns the last lines of a container's output.
 	Logs(ctx context.Context, name string, lines int) (string, error)
 	Close() error

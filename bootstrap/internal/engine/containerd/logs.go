@@ -1,0 +1,132 @@
+package containerd
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	// maxLogBytes is the size past which a log is trimmed, and the most that is kept of it.
+	maxLogBytes = 10 << 20
+
+	logSuffix   = ".log"
+	olderSuffix = ".1"
+)
+
+func (e *Engine) logPath(name string) string { return filepath.Join(e.logDir, name+logSuffix) }
+
+// outputPath is where a one-shot container writes. It isn't trimmed, since Run is reading it.
+func (e *Engine) outputPath(name string) string { return filepath.Join(e.logDir, name+".out") }
+
+// Logs implements engine.Engine.
+func (e *Engine) Logs(_ context.Context, name string, lines int) (string, error) {
+	path := e.logPath(name)
+	_ = trimLog(path) // On a full disk trimming fails, and that is when the log is wanted most.
+	var text []byte
+	for _, file := range []string{path, path + olderSuffix} {
+		if bytes.Count(text, []byte("\n")) > lines {
+			break
+		}
+		data, err := readTail(file)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return "", fmt.Errorf("read the log of %s: %w", name, err)
+		}
+		text = append(data, text...)
+	}
+	return string(lastLines(text, lines)), nil
+}
+
+// TrimLogs bounds the logs in logDir, which containerd never rotates. Of a log past 10 MiB, the last
+// 10 MiB move to NAME.log.1. Up and Logs trim their own container's log; a long-running process
+// calls this now and then. A missing directory is no error.
+func TrimLogs(logDir string) error {
+	entries, err := os.ReadDir(logDir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), logSuffix) {
+			err = errors.Join(err, trimLog(filepath.Join(logDir, entry.Name())))
+		}
+	}
+	return err
+}
+
+// trimLog truncates in place, because the shim keeps the file open for appending. It does so before
+// writing the older part, so that it frees space on a full disk. A line written between the read and
+// the truncation is lost.
+func trimLog(path string) error {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() <= maxLogBytes {
+		return nil
+	}
+	tail, err := readTail(path)
+	if err == nil {
+		err = os.Truncate(path, 0)
+	}
+	if err == nil {
+		err = os.WriteFile(path+olderSuffix, tail, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("trim log: %w", err)
+	}
+	return nil
+}
+
+// readTail returns about the last maxLogBytes of a file, from the start of a line.
+func readTail(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	offset := max(info.Size()-maxLogBytes, 0)
+	if _, err := file.Seek(offset, io.SeekStart); err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(file)
+	if offset > 0 {
+		data = data[bytes.IndexByte(data, '\n')+1:]
+	}
+	return data, err
+}
+
+func lastLines(text []byte, lines int) []byte {
+	start := len(text)
+	for ; lines > 0 && start > 0; lines-- {
+		start = bytes.LastIndexByte(text[:start-1], '\n') + 1
+	}
+	return text[start:]
+}
+
+// createLog gets in before the shim, which would let every user read the file.
+func createLog(path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+func (e *Engine) removeLogs(name string) error {
+	for _, path := range []string{e.logPath(name), e.logPath(name) + olderSuffix, e.outputPath(name)} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
