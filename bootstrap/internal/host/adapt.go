@@ -1,0 +1,106 @@
+package host
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+)
+
+// keptFile records that the host was fitted to its containerd, so that no later run does the reverse.
+const keptFile = stateDir + "/containerd-kept"
+
+// keeps reports whether a containerd that serves CRI is to be left as it is.
+func (h *Host) keeps(n Needs, d daemon) bool {
+	return n.KeepContainerd || n.Joined || !d.unit.Exists || h.exists(keptFile)
+}
+
+// missingLinks maps each link by which containerd would find our CNI plugins, and which is not there
+// yet, to its target. A plugin that the folder has already stays.
+func (h *Host) missingLinks(n Needs, d daemon) map[string]string {
+	if len(d.CNIBinDirs) == 0 || slices.Contains(d.CNIBinDirs, cniBinDir) {
+		return nil
+	}
+	dir := d.CNIBinDirs[0]
+	if _, err := os.Lstat(h.path(dir)); err != nil {
+		return map[string]string{dir: cniBinDir}
+	}
+	if target, _ := os.Readlink(h.path(dir)); target == cniBinDir || h.sameFile(dir, cniBinDir) {
+		return nil
+	}
+	plugins := []string{"bridge", "host-local", "loopback", "portmap"}
+	if n.Cluster.Network.Plugin == spec.Calico {
+		plugins = append(plugins, "calico", "calico-ipam", "bandwidth")
+	}
+	links := map[string]string{}
+	for _, plugin := range plugins {
+		if _, err := os.Lstat(h.path(filepath.Join(dir, plugin))); err != nil {
+			links[filepath.Join(dir, plugin)] = filepath.Join(cniBinDir, plugin)
+		}
+	}
+	return links
+}
+
+func (h *Host) sameFile(a, b string) bool {
+	infoA, errA := os.Stat(h.path(a))
+	infoB, errB := os.Stat(h.path(b))
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// mustRecord says that a later run, unless told, would restart containerd.
+func (h *Host) mustRecord(n Needs, d daemon) bool {
+	return !n.Joined && !h.exists(keptFile) && (len(misfits(n, d)) > 0 || h.restartPending(d))
+}
+
+func (h *Host) adapted(n Needs, d daemon) bool {
+	return len(h.missingLinks(n, d)) == 0 && !h.mustRecord(n, d) && !h.proxyUnread(d)
+}
+
+func (h *Host) proxyUnread(d daemon) bool { return d.unit.Stale && h.exists(proxyDropIn) }
+
+// adapt fits the host to a containerd that can't be restarted.
+func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error {
+	if h.mustRecord(n, d) {
+		if err := h.write(file{keptFile, []byte("While this file exists, bootstrap leaves containerd's configuration alone.\n"), 0o644}); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(h.path(cniBinDir), 0o755); err != nil {
+		return err
+	}
+	for path, target := range h.missingLinks(n, d) {
+		if err := h.link(path, target); err != nil {
+			return err
+		}
+	}
+	if h.has(proxy...) && !h.proxyUnread(d) {
+		return nil
+	}
+	if err := h.write(proxy...); err != nil {
+		return err
+	}
+	plan.Warnf(ctx, "containerd uses the proxy variables from its next start: systemctl restart containerd")
+	return h.Reload(ctx)
+}
+
+func (h *Host) checkKept(n Needs, d daemon, r *report) {
+	const check = "runtime"
+	if !d.SystemdCgroup {
+		r.warn(check, "containerd uses the cgroupfs driver and is left running, so the kubelet follows it; systemd's is steadier under load",
+			"on a host that is not a node, set SystemdCgroup = true in "+d.configPath()+" and restart containerd")
+	}
+	if len(h.missingLinks(n, d)) > 0 {
+		r.mend(check, "containerd looks for CNI plugins in "+d.CNIBinDirs[0], "link the plugins of "+cniBinDir+" there")
+	}
+	if d.CNIConfDir != cniConfDir && !h.sameFile(d.CNIConfDir, cniConfDir) {
+		r.add(severe(!n.Joined && n.Cluster.Network.Plugin != spec.None), check, "containerd looks for CNI settings in "+d.CNIConfDir,
+			"set the CNI conf_dir to "+cniConfDir+" in "+d.configPath()+", and restart containerd")
+	}
+	if len(n.Cluster.Registries) > 0 && d.RegistryDir == "" {
+		r.warn(check, "containerd reads no registry folder, so pods' images ignore the cluster file's registries",
+			"set the registry config_path to "+registryDir+" in "+d.configPath()+", and restart containerd")
+	}
+}

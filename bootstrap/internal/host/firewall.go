@@ -1,0 +1,146 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+)
+
+const (
+	firewalldUnit    = "firewalld.service"
+	firewalldService = "/etc/firewalld/services/bootstrap.xml"
+	// trustedFile lists the ranges that were put in the trusted zone.
+	trustedFile = stateDir + "/firewalld-trusted"
+)
+
+func trustedRanges(n Needs) []string {
+	var all []string
+	for _, p := range n.ranges() {
+		if n.node() {
+			all = append(all, p.String())
+		}
+	}
+	return all
+}
+
+func firewallFiles(n Needs) []file {
+	xml := []byte("<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<service>\n  <short>bootstrap</short>\n")
+	for _, p := range publicPorts(n) {
+		xml = fmt.Appendf(xml, "  <port protocol=%q port=%q/>\n", p.protocol, p.span("-"))
+	}
+	if n.node() && n.Cluster.Network.Plugin == spec.Calico {
+		xml = append(xml, "  <protocol value=\"4\"/>\n"...) // IP in IP
+	}
+	return []file{
+		{firewalldService, append(xml, "</service>\n"...), 0o644},
+		{trustedFile, []byte(strings.Join(trustedRanges(n), "\n") + "\n"), 0o644},
+	}
+}
+
+// openZones reads firewalld's files, since each call of firewall-cmd takes a good part of a second.
+func (h *Host) openZones() []string {
+	var zones []string
+	for _, file := range h.glob("/etc/firewalld/zones/*.xml") {
+		if strings.Contains(h.read(file), `<service name="bootstrap"`) {
+			zones = append(zones, strings.TrimSuffix(path.Base(file), ".xml"))
+		}
+	}
+	return zones
+}
+
+func (h *Host) firewallOpen(ctx context.Context, n Needs) (bool, error) {
+	if active, err := h.Active(ctx, firewalldUnit); err != nil || !active {
+		return err == nil, err
+	}
+	return h.has(firewallFiles(n)...) && len(h.openZones()) > 0 && !h.exists(pendingPath(firewalldUnit)), nil
+}
+
+func (h *Host) firewallCmd(ctx context.Context, calls ...[]string) error {
+	for _, args := range calls {
+		if _, err := h.Run(ctx, "firewall-cmd", args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *Host) firewallStep(n Needs) plan.Step {
+	return plan.Step{
+		Name:   StepFirewall,
+		Change: "open this role's ports in firewalld, and trust the pod and Service ranges",
+		Done:   func(ctx context.Context) (bool, error) { return h.firewallOpen(ctx, n) },
+		Do: func(ctx context.Context) error {
+			if err := h.write(append([]file{{pendingPath(firewalldUnit), nil, 0o644}}, firewallFiles(n)...)...); err != nil {
+				return err
+			}
+			add := []string{"--permanent", "--add-service=bootstrap"}
+			for _, a := range linkAddresses() {
+				if a.addr != n.Address {
+					continue
+				}
+				// This fails for a link in no zone, to which the default zone applies.
+				if zone, err := h.Run(ctx, "firewall-cmd", "--get-zone-of-interface="+a.link); err == nil {
+					add = append(add, "--zone="+strings.TrimSpace(string(zone)))
+				}
+				break
+			}
+			calls := [][]string{{"--reload"}, add}
+			for _, source := range trustedRanges(n) {
+				calls = append(calls, []string{"--permanent", "--zone=trusted", "--add-source=" + source})
+			}
+			if err := h.firewallCmd(ctx, append(calls, []string{"--reload"})...); err != nil {
+				return err
+			}
+			return h.remove(pendingPath(firewalldUnit))
+		},
+	}
+}
+
+func (h *Host) closeFirewall(ctx context.Context) error {
+	if !h.exists(firewalldService) {
+		return nil
+	}
+	// A zone that names a missing service stops firewalld from loading, so all stays while it is off.
+	if active, err := h.Active(ctx, firewalldUnit); err != nil || !active {
+		return err
+	}
+	var calls [][]string
+	for _, zone := range h.openZones() {
+		calls = append(calls, []string{"--permanent", "--zone=" + zone, "--remove-service=bootstrap"})
+	}
+	for _, source := range strings.Fields(h.read(trustedFile)) {
+		calls = append(calls, []string{"--permanent", "--zone=trusted", "--remove-source=" + source})
+	}
+	if err := h.firewallCmd(ctx, append(calls, []string{"--reload"})...); err != nil {
+		return err
+	}
+	return errors.Join(h.remove(trustedFile), h.remove(firewalldService))
+}
+
+func (h *Host) checkFirewall(ctx context.Context, n Needs, r *report) {
+	var firewalld, ufw []string
+	for _, p := range publicPorts(n) {
+		firewalld = append(firewalld, "firewall-cmd --permanent --add-port="+p.String())
+		ufw = append(ufw, "ufw allow "+p.span(":")+"/"+p.protocol)
+	}
+	for _, source := range trustedRanges(n) {
+		firewalld = append(firewalld, "firewall-cmd --permanent --zone=trusted --add-source="+source)
+		ufw = append(ufw, "ufw allow from "+source, "ufw route allow from "+source)
+	}
+	if open, err := h.firewallOpen(ctx, n); err == nil && !open {
+		// The user's own rules may do, so this is never an error.
+		*r = append(*r, Finding{
+			Check: "firewall", Severity: Warning, Mendable: !n.CheckOnly,
+			Message: "firewalld is on, and may block the cluster's ports",
+			Fix:     strings.Join(append(firewalld, "firewall-cmd --reload"), "; "),
+		})
+	}
+	if strings.Contains("\n"+h.read("/etc/ufw/ufw.conf"), "\nENABLED=yes") {
+		r.warn("firewall", "ufw is on, and may block the cluster's ports", strings.Join(ufw, "; "))
+	}
+}

@@ -1,0 +1,54 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/manifests"
+)
+
+const (
+	kubeletUnit     = "kubelet.service"
+	kubeletUnitFile = unitDir + "/" + kubeletUnit
+	kubeletDropIn   = kubeletUnitFile + ".d/10-kubeadm.conf"
+)
+
+// KubeletUnit returns the step that installs and enables kubelet.service, in place of a
+// distribution's. It neither starts nor restarts the kubelet.
+func (h *Host) KubeletUnit(binDir string) plan.Step {
+	unit, unitErr := manifests.KubeletUnit(binDir)
+	dropIn, dropInErr := manifests.KubeletDropIn(binDir)
+	renderErr := cmp.Or(unitErr, dropInErr)
+	files := []file{{kubeletUnitFile, unit, 0o644}, {kubeletDropIn, dropIn, 0o644}}
+	return plan.Step{
+		Name:   StepKubeletUnit,
+		Change: "install and enable " + kubeletUnitFile,
+		Done: func(ctx context.Context) (bool, error) {
+			if renderErr != nil || !h.has(files...) {
+				return false, renderErr
+			}
+			u, err := h.Unit(ctx, kubeletUnit)
+			return err == nil && u.Exists && !u.Masked && !u.Disabled && !u.Stale, err
+		},
+		Do: func(ctx context.Context) error {
+			if renderErr != nil {
+				return renderErr
+			}
+			if err := h.claim(files...); err != nil {
+				return err
+			}
+			return h.Enable(ctx, kubeletUnit)
+		},
+	}
+}
+
+func (h *Host) removeKubeletUnit(ctx context.Context) error {
+	if h.ours(kubeletUnitFile) {
+		if err := errors.Join(h.Stop(ctx, kubeletUnit), h.Disable(ctx, kubeletUnit)); err != nil {
+			return err
+		}
+	}
+	return h.release(kubeletDropIn, kubeletUnitFile)
+}

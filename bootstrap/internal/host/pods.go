@@ -1,0 +1,50 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/host/cri"
+)
+
+// Containers lists the kubelet's containers, newest first.
+func (h *Host) Containers(ctx context.Context) ([]cri.Container, error) {
+	return h.cri().Containers(ctx)
+}
+
+// FailedPodLogs describes the latest crash among the pods whose names begin so, with the container's
+// last lines. It returns "" if there was none, or containerd does not say. It works on an ended ctx,
+// since the end of a wait is when it is wanted.
+func (h *Host) FailedPodLogs(ctx context.Context, podNamePrefix string, lines int) string {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	containers, _ := h.Containers(ctx)
+	for _, c := range containers {
+		if !c.Exited || !strings.HasPrefix(c.Pod, podNamePrefix) {
+			continue
+		}
+		exit, err := h.cri().Exit(ctx, c.ID)
+		if err != nil || exit.Code == 0 {
+			continue
+		}
+		log, _ := cri.Tail(h.path(exit.LogPath), lines)
+		detail := strings.TrimSpace(exit.Message + "\n" + log)
+		return Redact(strings.TrimSpace(fmt.Sprintf("%s in pod %s exited with status %d\n%s", c.Name, c.Pod, exit.Code, detail)))
+	}
+	return ""
+}
+
+// RemovePods stops and removes every pod. Stop the kubelet first, or it starts them again. A host
+// where containerd or its CRI is off has none to remove.
+func (h *Host) RemovePods(ctx context.Context) error {
+	if !h.containerdListens() {
+		return nil
+	}
+	if err := h.cri().RemovePods(ctx); !errors.Is(err, cri.ErrOff) {
+		return err
+	}
+	return nil
+}
