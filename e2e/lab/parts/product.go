@@ -1,0 +1,124 @@
+package parts
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"example.com/bootstrap/e2e/lab/internal/tool"
+	"example.com/bootstrap/images"
+)
+
+// Product is one build of the bootstrap program.
+type Product struct {
+	// Native runs on this machine, and Linux in the hosts. They may be one file.
+	Native, Linux string
+	// Archive holds the image, named images.DefaultBootstrap.
+	Archive string
+}
+
+// Product builds the checkout as it is now.
+func (s *Store) Product(ctx context.Context) (Product, error) {
+	var p Product
+	var err error
+	if p.Linux, err = s.bootstrap(ctx, "linux"); err != nil {
+		return p, err
+	}
+	if p.Native = p.Linux; runtime.GOOS != "linux" {
+		if p.Native, err = s.bootstrap(ctx, runtime.GOOS); err != nil {
+			return p, err
+		}
+	}
+	plugins, err := s.plugins(ctx)
+	if err != nil {
+		return p, err
+	}
+	dir, err := s.cached(ctx, "image-bootstrap", []string{p.Linux, plugins}, func(dir string) error {
+		root := filepath.Join(dir, "root")
+		bin := filepath.Join(root, "opt", "cni", "bin")
+		if err := os.MkdirAll(bin, 0o755); err != nil {
+			return err
+		}
+		if err := Link(p.Linux, filepath.Join(root, "bootstrap")); err != nil {
+			return err
+		}
+		for _, plugin := range cniPlugins {
+			name := filepath.Base(plugin)
+			if err := Link(filepath.Join(plugins, name), filepath.Join(bin, name)); err != nil {
+				return err
+			}
+		}
+		image, err := images.Bootstrap(root, s.Arch)
+		if err != nil {
+			return err
+		}
+		return writeArchive(dir, images.DefaultBootstrap, image)
+	})
+	p.Archive = filepath.Join(dir, archiveName)
+	return p, err
+}
+
+// bootstrap builds where and as `make build` does, so that neither links what the other has. It
+// returns a copy that later builds leave alone.
+func (s *Store) bootstrap(ctx context.Context, goos string) (string, error) {
+	built := s.Prebuilt
+	if built == "" || goos != "linux" {
+		name := "bootstrap"
+		if goos != runtime.GOOS {
+			name += "-" + goos
+		}
+		var err error
+		if built, err = s.source("bin", name); err != nil {
+			return "", err
+		}
+		s.Logf("building bin/%s", name)
+		if err := s.goBuild(ctx, s.Checkout, goos, " -X main.version="+s.version(ctx), built, "./cmd/bootstrap"); err != nil {
+			return "", err
+		}
+	}
+	sum, err := digest(built)
+	if err != nil {
+		return "", err
+	}
+	dir, err := s.cached(ctx, "bootstrap-"+goos, []string{sum}, func(dir string) error {
+		return create(filepath.Join(dir, "bootstrap"), 0o755, func(w io.Writer) error { return copyTo(w, built) })
+	})
+	return filepath.Join(dir, "bootstrap"), err
+}
+
+// version is the Makefile's VERSION.
+func (s *Store) version(ctx context.Context) string {
+	if version := os.Getenv("VERSION"); version != "" {
+		return version
+	}
+	out, err := tool.Output(exec.CommandContext(ctx, "git", "-C", s.Checkout, "describe", "--tags", "--dirty"))
+	if err != nil {
+		return "dev"
+	}
+	return strings.TrimSpace(out)
+}
+
+const cniModule = "github.com/containernetworking/plugins"
+
+var cniPlugins = []string{
+	cniModule + "/plugins/main/bridge", cniModule + "/plugins/ipam/host-local",
+	cniModule + "/plugins/main/loopback", cniModule + "/plugins/meta/portmap",
+}
+
+func (s *Store) plugins(ctx context.Context) (string, error) {
+	checkout, err := s.source()
+	if err != nil {
+		return "", err
+	}
+	module, err := tool.Output(s.goCommand(ctx, checkout, "linux", "list", "-m", cniModule))
+	if err != nil {
+		return "", err
+	}
+	return s.cached(ctx, "cni", append([]string{module, s.Arch}, cniPlugins...), func(dir string) error {
+		return s.goBuild(ctx, checkout, "linux", "", dir+"/", cniPlugins...)
+	})
+}
