@@ -56,8 +56,15 @@ func (c *Client) Image(ctx context.Context, ref, arch string) (archive.Image, er
 
 func (c *Client) pull(ctx context.Context, named reference.Named, arch string, endpoint *url.URL) (archive.Image, error) {
 	host, plainHTTP := endpoint.Host, endpoint.Scheme == "http"
-	// A mirror's path, after the API's own /v2, is the project in which it keeps the repositories.
-	project := strings.TrimPrefix(endpoint.Path+"/", "/v2/")
+	// A mirror's path is read as containerd reads it: one that starts with the API's own /v2 names
+	// the project that holds the repositories, and any other is the folder under which the API lies.
+	folder := strings.TrimRight(endpoint.Path, "/")
+	project, inProject := strings.CutPrefix(folder+"/", "/v2/")
+	if inProject {
+		folder = ""
+	} else {
+		project = ""
+	}
 	at := path.Join(host, project, reference.Path(named)) + strings.TrimPrefix(named.String(), named.Name())
 	var nameOptions []name.Option
 	if plainHTTP {
@@ -75,6 +82,7 @@ func (c *Client) pull(ctx context.Context, named reference.Named, arch string, e
 	if err != nil {
 		return archive.Image{}, err
 	}
+	roundTripper = under{roundTripper, host, folder}
 	word := func(err error) error { return explainRegistry(err, host, auth != authn.Anonymous) }
 	// A transport that has logged in is used as it is, without the library's own retries on top.
 	roundTripper, err = transport.NewWithContext(ctx, ref.Context().Registry, auth, roundTripper, []string{ref.Scope(transport.PullScope)})
@@ -97,6 +105,20 @@ func (c *Client) pull(ctx context.Context, named reference.Named, arch string, e
 		image.Layers[n] = worded(layer, word)
 	}
 	return image, image.CheckPlatform(arch)
+}
+
+// under moves one host's registry API into a folder.
+type under struct {
+	next         http.RoundTripper
+	host, folder string
+}
+
+func (u under) RoundTrip(req *http.Request) (*http.Response, error) {
+	if u.folder != "" && req.URL.Host == u.host && strings.HasPrefix(req.URL.Path, "/v2/") {
+		req = req.Clone(req.Context())
+		req.URL.Path = u.folder + req.URL.Path
+	}
+	return u.next.RoundTrip(req)
 }
 
 // authenticator returns host's own login. A mirror never sees the login of the registry behind it.
