@@ -4,7 +4,11 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
 )
 
 // Validate judges a cluster whose defaults are set. It dials and resolves nothing. It returns the
@@ -24,8 +28,13 @@ func (c *Cluster) check() *report {
 	}
 	r.checkHosts(c)
 	r.checkVersions(c)
+	r.checkEtcd(c)
 	r.checkKubernetes(c)
 	r.checkRanges(c)
+	r.checkPKI(c.PKI)
+	r.checkSubject(c.PKI.Subject)
+	r.checkSources(c)
+	r.checkDocuments(c)
 	return r
 }
 
@@ -111,6 +120,10 @@ func (r *report) checkVersions(c *Cluster) {
 		return
 	}
 	hint := fmt.Sprintf("the default is %s", defaultEtcd())
+	if !k.AtLeast(1, oldestMinor) {
+		// No kubeadm that could install this exists, so etcd is held to the most lenient one.
+		k = Version{1, oldestMinor, 0}
+	}
 	switch least := leastEtcd(k); {
 	case e.Compare(least) < 0:
 		r.fail("etcd.version", hint, "etcd %s is too old to install: kubeadm %s needs %s or later", e, k, least)
@@ -122,9 +135,16 @@ func (r *report) checkVersions(c *Cluster) {
 }
 
 // leastEtcd returns the oldest external etcd that this release of kubeadm accepts.
+// A patch release of each tested minor raised it.
 func leastEtcd(kubernetes Version) Version {
-	_ = kubernetes
-	return Version{3, 5, 24}
+	raisedAt := map[int]int{31: 14, 32: 10, 33: 6, 34: 2}
+	switch {
+	case kubernetes.Patch >= raisedAt[kubernetes.Minor]:
+		return Version{3, 5, 24}
+	case kubernetes.Minor == 34:
+		return Version{3, 5, 21}
+	}
+	return Version{3, 5, 11}
 }
 
 func (r *report) checkKubernetes(c *Cluster) {
@@ -167,6 +187,43 @@ func (r *report) checkSANs(field string, names []string) {
 	for i, name := range names {
 		if rest, wildcard := strings.CutPrefix(name, "*."); !wildcard || !isDNSName(rest) {
 			r.reject(item(field, i), checkHostSyntax(name))
+		}
+	}
+}
+
+func (r *report) checkPKI(p PKI) {
+	switch {
+	case p.Algorithm != "ecdsa" && p.Algorithm != "rsa":
+		r.fail("pki.algorithm", "use ecdsa or rsa", "%s is not a key algorithm that kubeadm reads", quote(p.Algorithm))
+	case p.Algorithm == "ecdsa" && !slices.Contains([]int{256, 384, 521}, p.Size):
+		r.fail("pki.size", "use 256, 384 or 521, or set `algorithm: rsa`", "%d is not a size of ECDSA key", p.Size)
+	case p.Algorithm == "rsa" && !slices.Contains([]int{2048, 3072, 4096}, p.Size):
+		r.fail("pki.size", "use 2048, 3072 or 4096", "%d is not a supported size of RSA key", p.Size)
+	}
+	for _, l := range []struct {
+		field string
+		value time.Duration
+	}{{"pki.caLifetime", p.CALifetime}, {"pki.leafLifetime", p.LeafLifetime}} {
+		if l.value < time.Minute || l.value > 100*year {
+			r.fail(l.field, "use a lifetime from 1m to 100y", "%s is out of range", l.value)
+			return
+		}
+	}
+	if p.LeafLifetime > p.CALifetime {
+		r.warn("pki.leafLifetime", "raise pki.caLifetime", "%s is longer than the CAs' %s, so certificates end with their CA",
+			formatLifetime(p.LeafLifetime), formatLifetime(p.CALifetime))
+	}
+}
+
+var countryPattern = regexp.MustCompile(`^([A-Za-z]{2})?$`)
+
+func (r *report) checkSubject(s Subject) {
+	if !countryPattern.MatchString(s.Country) {
+		r.fail("pki.subject.country", "use two letters, such as DE", "%s is not a country code", quote(s.Country))
+	}
+	for _, part := range [][2]string{{"state", s.State}, {"locality", s.Locality}, {"organization", s.Organization}, {"organizationalUnit", s.OrganizationalUnit}} {
+		if utf8.RuneCountInString(part[1]) > 64 || strings.ContainsFunc(part[1], unicode.IsControl) {
+			r.fail("pki.subject."+part[0], "use one line of up to 64 characters", "doesn't fit in a certificate's name")
 		}
 	}
 }
