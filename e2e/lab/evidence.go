@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"example.com/bootstrap/e2e/lab/internal/tool"
 )
 
 // evidenceScripts are keyed by the file that gets their output. None prints a key or a token.
@@ -30,7 +32,7 @@ kubectl --request-timeout 5s get nodes,pods,events --all-namespaces --output wid
 }
 
 // Evidence saves every host's journal, container logs and state under dir/HOST. Of a host that is
-// off it saves the console and a copy of /var/log. It works after ctx has ended.
+// off it saves the console and a tar file of /var/log. It works after ctx has ended.
 func (l *Lab) Evidence(ctx context.Context, dir string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 	defer cancel()
@@ -51,7 +53,13 @@ func (h *Host) saveEvidence(ctx context.Context, dir string) error {
 		return err
 	}
 	if !running {
-		return h.lab.engine.run(ctx, "cp", h.container()+":/var/log", dir)
+		archive, err := os.Create(filepath.Join(dir, "var-log.tar"))
+		if err != nil {
+			return err
+		}
+		cmd := h.lab.engine.command(ctx, "cp", h.container()+":/var/log", "-")
+		cmd.Stdout = archive
+		return errors.Join(tool.Run(cmd), archive.Close())
 	}
 	var errs []error
 	for name, script := range evidenceScripts {

@@ -1,0 +1,59 @@
+# `make up` starts a cluster and `make test` tests everything. Both set up what they need.
+
+VERSION := $(or $(VERSION),$(shell git describe --tags --dirty 2>/dev/null),dev)
+GOLANGCI_VERSION := 2.12.2
+GOLANGCI_DIR := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bootstrap-lab/golangci-lint-$(GOLANGCI_VERSION)
+# RUN picks tests by name, as `go test -run` does.
+RUN ?= .
+
+# One set of flags, so that every target and the lab share one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS += -trimpath -buildvcs=false
+export VERSION
+# The container engine's programs are there, and root's PATH may lack it.
+export PATH := $(PATH):/usr/sbin
+
+.PHONY: build bin/bootstrap bin/lab image up down lint unit e2e e2e-full test clean
+.NOTPARALLEL:
+
+build: bin/bootstrap bin/lab
+
+bin/bootstrap:
+	go build -ldflags "-s -w -X main.version=$(VERSION)" -o $@ ./cmd/bootstrap
+
+bin/lab:
+	go build -ldflags "-s -w" -o $@ ./cmd/lab
+
+image: bin/lab
+	bin/lab image bin/bootstrap.tar
+
+up: build
+	bin/lab up
+
+down: bin/lab
+	bin/lab down
+
+lint: $(GOLANGCI_DIR)/bin/golangci-lint
+	go vet -tags e2e,full ./...
+	$< run
+
+$(GOLANGCI_DIR)/bin/golangci-lint:
+	if command -v micromamba >/dev/null && micromamba create --yes --quiet --prefix "$(GOLANGCI_DIR)" \
+		--override-channels --channel conda-forge golangci-lint==$(GOLANGCI_VERSION); then :; else \
+		GOBIN="$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION); fi
+
+# The race detector needs cgo everywhere but on macOS, and so a C compiler.
+unit:
+	CGO_ENABLED=1 go test -race -timeout 20m -run '$(RUN)' ./...
+
+# With -v and -p 1, go test prints as the scenarios go.
+e2e: build
+	go test -tags e2e -p 1 -v -count 1 -timeout 60m -run '$(RUN)' ./e2e/...
+
+e2e-full: build
+	go test -tags e2e,full -p 1 -v -count 1 -timeout 6h -run '$(RUN)' ./e2e/...
+
+test: lint unit e2e
+
+clean:
+	rm -rf bin dist
