@@ -21,9 +21,10 @@ var word = regexp.MustCompile(`\S+`)
 // Redact hides the password of every URL in text, one without a scheme included.
 func Redact(text string) string {
 	return word.ReplaceAllStringFunc(text, func(w string) string {
-		at := strings.LastIndex(w, "@")
 		// An image's digest follows an "@" too.
-		if at < 0 || strings.HasPrefix(w[at:], "@sha256:") {
+		name, _, _ := strings.Cut(w, "@sha256:")
+		at := strings.LastIndex(name, "@")
+		if at < 0 {
 			return w
 		}
 		user := 0

@@ -1,0 +1,20 @@
+package host
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestSecondLockNamesTheHolder(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state", "lock")
+	unlock, err := Lock(path)
+	must(t, err)
+	_, err = Lock(path)
+	wantText(t, fmt.Sprint(err), "another run", fmt.Sprintf("host.test (pid %d)", os.Getpid()))
+	unlock()
+	unlock, err = Lock(path)
+	must(t, err)
+	unlock()
+}
