@@ -1,0 +1,58 @@
+package containerd
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestTrimLogsUnderAWriter(t *testing.T) {
+	e := &Engine{logDir: t.TempDir()}
+	shim, err := os.OpenFile(e.logPath("etcd"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer shim.Close()
+	line := strings.Repeat("x", 999) + "\n"
+	if _, err := shim.WriteString(strings.Repeat(line, 2*maxLogBytes/len(line)) + "before\n"); err != nil {
+		t.Fatal(err)
+	}
+	if err := TrimLogs(e.logDir); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := shim.WriteString("after\n"); err != nil {
+		t.Fatal(err)
+	}
+	if data, err := os.ReadFile(e.logPath("etcd")); err != nil || string(data) != "after\n" {
+		t.Errorf("the log holds %d bytes, %v", len(data), err)
+	}
+	if data, err := os.ReadFile(e.logPath("etcd") + olderSuffix); err != nil || len(data) > maxLogBytes || !strings.HasPrefix(string(data), line) {
+		t.Errorf("the older part holds %d bytes or starts mid-line, %v", len(data), err)
+	}
+	if got, err := e.Logs(t.Context(), "etcd", 2); err != nil || got != "before\nafter\n" {
+		t.Errorf("Logs = %q, %v", got, err)
+	}
+}
+
+func TestLogsOfNothing(t *testing.T) {
+	e := &Engine{logDir: filepath.Join(t.TempDir(), "absent")}
+	if got, err := e.Logs(t.Context(), "etcd", 5); got != "" || err != nil {
+		t.Errorf("Logs = %q, %v", got, err)
+	}
+	if err := TrimLogs(e.logDir); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestLastLines(t *testing.T) {
+	for _, tt := range []struct {
+		text  string
+		lines int
+		want  string
+	}{{"a\nb\n", 1, "b\n"}, {"a\nb", 1, "b"}, {"a\nb\n", 5, "a\nb\n"}, {"a\n\n", 1, "\n"}, {"a\n", 0, ""}, {"", 1, ""}} {
+		if got := string(lastLines([]byte(tt.text), tt.lines)); got != tt.want {
+			t.Errorf("last %d of %q: got %q", tt.lines, tt.text, got)
+		}
+	}
+}

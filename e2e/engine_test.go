@@ -1,0 +1,88 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"example.com/bootstrap/e2e/lab"
+)
+
+const contractPackage = "example.com/bootstrap/bootstrap/internal/engine/enginetest"
+
+// TestEngineContract runs the drivers' contract and the launcher's tests against real daemons, on a
+// Docker host and on a host with containerd alone, and cuts the power of both.
+func TestEngineContract(t *testing.T) {
+	programs := t.TempDir()
+	for name, verb := range map[string][]string{
+		"contract": {"test", "-c", contractPackage},
+		"probe":    {"build", contractPackage + "/probe"},
+	} {
+		cmd := exec.CommandContext(t.Context(), "go", append([]string{verb[0], "-tags=inhost", "-ldflags=-s", "-o", filepath.Join(programs, name)}, verb[1:]...)...)
+		cmd.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED=0")
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("build %s: %v\n%s", name, err, out)
+		}
+	}
+
+	release, err := lab.Acquire(t.Context(), t.Output())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(release)
+	hosts := []lab.HostSpec{{Name: "master1", Kind: lab.Docker}, {Name: "master2", Kind: lab.Containerd}}
+	l, err := lab.Create(t.Context(), lab.Topology{Hosts: hosts}, t.Output())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := l.Remove(context.Background()); err != nil {
+			t.Error(err)
+		}
+	})
+	for _, name := range []string{"contract", "probe"} {
+		if _, err := l.Share(filepath.Join(programs, name), name); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := lab.Each(t.Context(), l.Hosts(), func(h *lab.Host, ctx context.Context) error { return keepsContract(ctx, t, h) }); err != nil {
+		t.Error(err)
+	}
+}
+
+func keepsContract(ctx context.Context, t *testing.T, h *lab.Host) error {
+	run := func(tests string) error {
+		result, err := h.Exec(ctx, lab.Cmd{Args: []string{
+			"contract", "-test.v", "-test.timeout=15m", "-test.run=(?i)^Test(" + tests + ")",
+			"-engine=" + string(h.Kind), "-probe=/usr/local/bin/probe",
+		}})
+		t.Logf("%s:\n%s%s", h.Kind, result.Stdout, result.Stderr)
+		if err == nil && (result.Code != 0 || !strings.Contains(result.Stdout, "--- PASS")) {
+			t.Errorf("%s fails %s", h.Kind, tests)
+		}
+		return err
+	}
+	install := func() error {
+		_, err := h.Run(ctx, "install", lab.ShareDir+"/contract", lab.ShareDir+"/probe", "/usr/local/bin")
+		return err
+	}
+	for _, step := range []func() error{
+		install,
+		func() error { return run("Contract|" + string(h.Kind)) },
+		func() error { return run("BeforePowerCycle") },
+		func() error { return h.PowerOff(ctx) },
+		func() error { return h.PowerOn(ctx) },
+		func() error { return run("AfterPowerCycle") },
+	} {
+		if err := step(); err != nil {
+			return fmt.Errorf("%s: %w", h.Kind, err)
+		}
+	}
+	return nil
+}
