@@ -1,0 +1,113 @@
+package legacy
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/legacy/source"
+)
+
+// entries yields a mapping's keys and values, and nothing for any other node.
+func entries(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
+	return func(yield func(key, value *yaml.Node) bool) {
+		if n == nil || n.Kind != yaml.MappingNode {
+			return
+		}
+		for i := 0; i+1 < len(n.Content); i += 2 {
+			if !yield(n.Content[i], n.Content[i+1]) {
+				return
+			}
+		}
+	}
+}
+
+// at follows a dotted path of keys, and returns nil if it leads nowhere.
+func at(n *yaml.Node, path string) *yaml.Node {
+	for name := range strings.SplitSeq(path, ".") {
+		var next *yaml.Node
+		for key, value := range entries(n) {
+			if key.Value == name {
+				next = value
+			}
+		}
+		n = next
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool {
+	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
+}
+
+// textOf returns a single value, or "".
+func textOf(n *yaml.Node) string {
+	if isNull(n) {
+		return ""
+	}
+	return n.Value
+}
+
+// isEmpty reports whether a node says nothing: null, "", [] or {}.
+func isEmpty(n *yaml.Node) bool { return isNull(n) || n.Value == "" && len(n.Content) == 0 }
+
+// remove takes the entry at a dotted path out of its mapping and returns its value, or nil.
+func remove(n *yaml.Node, path string) *yaml.Node {
+	name := path
+	if i := strings.LastIndex(path, "."); i >= 0 {
+		n, name = at(n, path[:i]), path[i+1:]
+	}
+	for key, value := range entries(n) {
+		if key.Value == name {
+			i := slices.Index(n.Content, key)
+			n.Content = slices.Delete(n.Content, i, i+2)
+			return value
+		}
+	}
+	return nil
+}
+
+func textNode(text string, line int) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: text, Line: line}
+}
+
+// put sets the value at a dotted path, and makes the mappings on the way.
+func put(n *yaml.Node, path string, value *yaml.Node) {
+	name, rest, deeper := strings.Cut(path, ".")
+	if deeper {
+		inner := at(n, name)
+		if inner == nil || inner.Kind != yaml.MappingNode {
+			inner = &yaml.Node{Kind: yaml.MappingNode, Line: value.Line}
+		}
+		put(inner, rest, value)
+		value = inner
+	}
+	remove(n, name)
+	n.Content = append(n.Content, textNode(name, value.Line), value)
+}
+
+func dotted(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
+
+// checkKeys refuses a key that a mapping has twice, of which the tools would silently take one. With
+// fold it first lower-cases the keys, for formats that are read without regard to case.
+func checkKeys(file string, n *yaml.Node, fold bool) error {
+	lines := map[string]int{}
+	for key := range entries(n) {
+		if fold {
+			key.Value = strings.ToLower(key.Value)
+		}
+		if first, again := lines[key.Value]; again {
+			return source.Place{File: file, Line: key.Line}.Refuse("keep one of the two; if a new document starts here, put a line of --- before it",
+				"the key %q is given on line %d too", key.Value, first)
+		}
+		lines[key.Value] = key.Line
+	}
+	for _, child := range n.Content {
+		if err := checkKeys(file, child, fold); err != nil {
+			return err
+		}
+	}
+	return nil
+}
