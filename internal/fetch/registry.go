@@ -94,6 +94,8 @@ func (c *Client) pull(ctx context.Context, named reference.Named, arch string, e
 	if answered(err, http.StatusNotFound) {
 		return archive.Image{}, fault.New(fmt.Sprintf("%s has no such image or tag: %s", host, at),
 			"check the versions and imageRepository in the cluster file, or push the image there")
+	} else if err != nil && strings.Contains(err.Error(), "no child with platform") {
+		return archive.Image{}, fault.New(fmt.Sprintf("%s has no variant for linux/%s", at, arch), "push one, or name an image that has one")
 	} else if err != nil {
 		return archive.Image{}, word(err)
 	}

@@ -70,7 +70,12 @@ func (s *Supply) openBundle(ctx context.Context) (err error) {
 		s.origin.File, _ = stateOf(source) // Opening it tells why not, unless it is kept.
 	}
 	if s.keptFromOrigin() && s.openKept(ctx) == nil {
-		return nil
+		// With no checksum to pin it, a URL may by now serve the bundle for a later version.
+		if !fetch.IsURL(source) || s.origin.SHA256 != "" || s.fits() == nil {
+			return nil
+		}
+		s.kept = false
+		_ = s.bundle.Close() // It was only read.
 	}
 	if fetch.IsURL(source) {
 		if err := s.fetchBundle(ctx, source); err != nil {
