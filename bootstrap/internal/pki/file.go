@@ -114,8 +114,12 @@ func (r *reader) checkShape(n *yaml.Node, field string, t reflect.Type) {
 	case n.ShortTag() == "!!null":
 	case n.Kind != want:
 		r.failAt(n.Line, field, errors.New("must be "+words))
-	case t == reflect.TypeFor[time.Time]() && n.Decode(new(time.Time)) != nil:
-		r.failAt(n.Line, field, errors.New("must be a time such as 2030-01-31T12:00:00Z"))
+	case t == reflect.TypeFor[time.Time]():
+		// Tools that rewrite YAML put a space for the T, which the library takes only without a zone.
+		n.Tag, n.Value = "", strings.Replace(n.Value, " ", "T", 1)
+		if n.Decode(new(time.Time)) != nil {
+			r.failAt(n.Line, field, errors.New("must be a time such as 2030-01-31T12:00:00Z"))
+		}
 	case want == yaml.SequenceNode:
 		for i, c := range n.Content {
 			element := fmt.Sprintf("%s[%d]", field, i)

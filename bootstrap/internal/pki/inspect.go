@@ -195,10 +195,12 @@ func (in *inspection) checkHosts(cert *x509.Certificate) {
 		if cert.VerifyHostname(host) == nil {
 			continue
 		}
-		hint := "issue it again with " + host + " among its names"
 		if slices.Contains(cert.DNSNames, host) {
-			hint = "it is listed as a DNS name; issue it again with IP:" + host
-		} else if strings.Contains(host, "/") || strings.Count(host, ":") == 1 || strings.Contains(host, "]:") {
+			in.fail("address", "issue it again with IP:"+host, "%s lists %s as a DNS name, which doesn't count for an IP address", in.name(cert), host)
+			continue
+		}
+		hint := "issue it again with " + host + " among its names"
+		if strings.Contains(host, "/") || strings.Count(host, ":") == 1 || strings.Contains(host, "]:") {
 			hint = "give --host only an address or a name, without scheme or port"
 		}
 		in.fail("address", hint, "%s doesn't cover %s; it covers %v", in.name(cert), host, in.Hosts)

@@ -14,9 +14,9 @@ import (
 	"example.com/bootstrap/internal/fault"
 )
 
-// Bounds on a file once its aliases are expanded. Real files stay below a hundredth of them.
+// Bounds on a file once its aliases are expanded. Real files stay below a tenth of them.
 const (
-	maxNodes = 100_000
+	maxNodes = 20_000
 	maxDepth = 64
 )
 
@@ -85,6 +85,8 @@ func syntaxProblem(text []byte, err error) Problem {
 		line, _, _ = strings.Cut(line, "#")
 		body := strings.TrimLeft(line, " \t-")
 		switch {
+		case strings.HasPrefix(line, "```"):
+			return Problem{Line: i + 1, Message: "the line is a Markdown code fence", Hint: "remove the lines that start with ```"}
 		case body != "" && strings.Contains(line[:len(line)-len(body)], "\t"):
 			return Problem{Line: i + 1, Message: "the line is indented with a tab", Hint: "YAML is indented with spaces only"}
 		case strings.ContainsAny(line, oddSpaces):

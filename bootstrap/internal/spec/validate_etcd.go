@@ -92,6 +92,9 @@ func checkEtcdFlag(v Version, name, value string) error {
 	if dropped := droppedIn(name); dropped > 0 && v.AtLeast(3, dropped) {
 		return fault.New("is a flag that etcd "+v.String()+" no longer has", "remove it, or use what replaces it in `etcd --help`")
 	}
+	if value == "" {
+		return fault.New("has no value", "give one; a switch takes true or false")
+	}
 	if strings.ContainsFunc(value, unicode.IsControl) {
 		return fault.New("has a line break or a control character", "write the value on one line")
 	}

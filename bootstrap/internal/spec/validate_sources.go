@@ -73,11 +73,7 @@ func (r *report) checkNetwork(n Network) {
 			r.fail("network.manifest", "set network.plugin to calico or custom to have it applied", "is not used by plugin %s", n.Plugin)
 		}
 	default:
-		hint := "use flannel, calico or none, or custom with network.manifest"
-		if match := nearest(string(n.Plugin), []string{string(Flannel), string(Calico), string(Custom), string(None)}); match != "" {
-			hint = "did you mean " + quote(match) + "?"
-		}
-		r.fail("network.plugin", hint, "%s is not a plugin that bootstrap knows", quote(string(n.Plugin)))
+		r.fail("network.plugin", "use flannel, calico or none, or custom with network.manifest", "%s is not a plugin that bootstrap knows", quote(string(n.Plugin)))
 	}
 }
 
