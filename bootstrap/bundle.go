@@ -127,15 +127,26 @@ func bundleSources(ctx context.Context, opts CreateBundleOptions) (pack.Options,
 		o.Client.DockerLogins = true
 	}
 	if source := o.Cluster.Network.Manifest; source != "" {
-		if !fetch.IsURL(source) && !filepath.IsAbs(source) {
-			source = filepath.Join(filepath.Dir(opts.File), source)
-		}
-		if o.NetworkManifest, err = supply.ReadManifest(ctx, o.Client, source); err != nil {
+		if o.NetworkManifest, err = manifestToBundle(ctx, o.Client, source, opts.File); err != nil {
 			return o, err
 		}
 	}
 	o.NetworkImages, err = addons.Images(o.Cluster, o.NetworkManifest)
 	return o, err
+}
+
+// manifestToBundle also looks beside the cluster file, since the path in it is one on the hosts.
+func manifestToBundle(ctx context.Context, client *fetch.Client, source, clusterFile string) ([]byte, error) {
+	data, err := supply.ReadManifest(ctx, client, source)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return data, err
+	}
+	beside := filepath.Join(filepath.Dir(clusterFile), filepath.Base(source))
+	if _, absent := os.Stat(beside); absent != nil {
+		return nil, fault.WithHint(err, "put it there or at %s, or correct network.manifest in the cluster file", beside)
+	}
+	plan.Infof(ctx, "network manifest: from %s", beside)
+	return supply.ReadManifest(ctx, client, beside)
 }
 
 // checkBundleOut lets a new bundle replace only a plain file, since it is renamed into place.
