@@ -17,7 +17,7 @@ import (
 // followNode calls assigned once, when the Node that source lists has its subnets. It returns an
 // error when that Node is deleted or replaced: the new one has to be announced afresh, and may
 // have other subnets, which a restart of the pod sees to.
-func followNode(ctx context.Context, source cache.ListerWatcher, assigned func(*corev1.Node) error) error {
+func followNode(ctx context.Context, source cache.ListerWatcher, assigned func(*corev1.Node)) error {
 	var first *corev1.Node
 	_, err := watchtools.UntilWithSync(ctx, source, &corev1.Node{}, nil, func(event watch.Event) (bool, error) {
 		node, ok := event.Object.(*corev1.Node)
@@ -25,7 +25,7 @@ func followNode(ctx context.Context, source cache.ListerWatcher, assigned func(*
 		case !ok:
 		case first == nil && event.Type != watch.Deleted && len(node.Spec.PodCIDRs) > 0:
 			first = node
-			return false, assigned(node)
+			assigned(node)
 		case first != nil && (event.Type == watch.Deleted || node.UID != first.UID):
 			return false, fmt.Errorf("node %s was deleted", node.Name)
 		}

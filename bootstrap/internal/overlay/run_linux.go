@@ -48,10 +48,7 @@ func Run(ctx context.Context, opts Options) error {
 	group, running := errgroup.WithContext(ctx)
 	assigned := make(chan *corev1.Node, 1)
 	group.Go(func() error {
-		return followNode(running, source, func(node *corev1.Node) error {
-			assigned <- node
-			return nil
-		})
+		return followNode(running, source, func(node *corev1.Node) { assigned <- node })
 	})
 	group.Go(func() error {
 		if err := wirePods(running, subnets, up, assigned, log); err != nil {
