@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"context"
 	"encoding/json"
 	"net"
 	"net/netip"
@@ -142,10 +143,10 @@ func TestFollowNodeWaitsForSubnetsAndEndsWithTheNode(t *testing.T) {
 	events.Delete(assigned)
 	var got []string
 	err := followNode(t.Context(), plainSource{&cache.ListWatch{
-		ListFunc: func(metav1.ListOptions) (runtime.Object, error) {
+		ListWithContextFunc: func(context.Context, metav1.ListOptions) (runtime.Object, error) {
 			return &corev1.NodeList{Items: []corev1.Node{*bare}}, nil
 		},
-		WatchFunc: func(metav1.ListOptions) (watch.Interface, error) { return events, nil },
+		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return events, nil },
 	}}, func(n *corev1.Node) { got = append(got, n.Spec.PodCIDRs...) })
 	if !slices.Equal(got, assigned.Spec.PodCIDRs) || err == nil || !strings.Contains(err.Error(), "deleted") {
 		t.Errorf("assigned %v, ended with %v", got, err)

@@ -80,4 +80,3 @@ func TestAbortedTransferLeavesNothingForTheNextClient(t *testing.T) {
 		<-ended
 	}
 }
-
