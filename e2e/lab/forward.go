@@ -32,17 +32,9 @@ func forward(ctx context.Context, listener net.Listener, servers []string, dial 
 	var preferred atomic.Int64
 	serve := func(client net.Conn) {
 		defer client.Close()
-		first := int(preferred.Load())
-		for i := range servers {
-			next := (first + i) % len(servers)
-			bounded, cancel := context.WithTimeout(ctx, 2*time.Second)
-			server, err := dial(bounded, "tcp", servers[next])
-			cancel()
-			if err == nil {
-				preferred.Store(int64(next))
-				splice(client, server)
-				return
-			}
+		if server, index := dialAny(ctx, servers, int(preferred.Load()), dial); server != nil {
+			preferred.Store(int64(index))
+			splice(client, server)
 		}
 	}
 	for {
@@ -55,6 +47,43 @@ func forward(ctx context.Context, listener net.Listener, servers []string, dial 
 		}
 		go serve(client)
 	}
+}
+
+// dialAny returns the first connection that it gets, or nil. It starts with servers[first], and adds
+// the next when one fails or a second passes: a master that is off is silent, but so is a slow one.
+func dialAny(ctx context.Context, servers []string, first int, dial dialFunc) (conn net.Conn, index int) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	type attempt struct {
+		conn  net.Conn
+		index int
+	}
+	attempts := make(chan attempt)
+	try := func(index int) {
+		conn, err := dial(ctx, "tcp", servers[index])
+		select {
+		case attempts <- attempt{conn, index}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}
+	for started, failed := 0, 0; failed < len(servers) && ctx.Err() == nil; {
+		if started < len(servers) {
+			go try((first + started) % len(servers))
+			started++
+		}
+		select {
+		case a := <-attempts:
+			if a.conn != nil {
+				return a.conn, a.index
+			}
+			failed++
+		case <-time.After(time.Second):
+		}
+	}
+	return nil, 0
 }
 
 // splice copies both ways until either side ends, and closes both.

@@ -57,7 +57,7 @@ func readClusterFile(text []byte) (documents []*yaml.Node, c contents, err error
 			break
 		}
 		if err == nil {
-			// No two kinds of document share one of these keys.
+			// Each document sets only the fields that it has.
 			err = document.Decode(&c)
 		}
 		if err != nil {
@@ -91,7 +91,8 @@ func (s *Store) Bundle(ctx context.Context, p Product, clusterFile []byte, archi
 		return "", err
 	}
 	inputs := append([]string{fmt.Sprintf("%q", c), ownSum, s.RegistryMirror, s.BinaryMirror}, flags...)
-	dir, err := s.cached(ctx, "bundle", inputs, func(dir string) error {
+	name := "bundle-" + string(s.Source)
+	dir, err := s.cached(ctx, name, inputs, func(dir string) error {
 		text, err := s.withMirrors(documents, cmp.Or(c.Kubernetes.ImageRepository, images.DefaultRepository))
 		if err != nil {
 			return err
@@ -101,6 +102,16 @@ func (s *Store) Bundle(ctx context.Context, p Product, clusterFile []byte, archi
 			return err
 		}
 		args := append([]string{"bundle", "create", "-f", file, "--out", filepath.Join(dir, "bundle.tar")}, flags...)
+		if s.Source == Upstream {
+			// A new build of the product is no reason to pull the images again.
+			earlier, err := entries(filepath.Join(s.Dir, name))
+			if err != nil {
+				return err
+			}
+			for _, entry := range earlier {
+				args = append(args, "--from", filepath.Join(entry, "bundle.tar"))
+			}
+		}
 		return tool.Run(exec.CommandContext(ctx, p.Native, args...))
 	})
 	return filepath.Join(dir, "bundle.tar"), err

@@ -128,7 +128,7 @@ func (s *Store) cached(ctx context.Context, name string, inputs []string, build 
 	}
 	s.Logf("making %s", name)
 	started := time.Now()
-	partial := filepath.Join(parent, "partial")
+	partial := filepath.Join(parent, partialName)
 	if err := errors.Join(os.RemoveAll(partial), os.Mkdir(partial, 0o755)); err != nil {
 		return "", err
 	}
@@ -145,25 +145,35 @@ func (s *Store) cached(ctx context.Context, name string, inputs []string, build 
 // keep is how many versions of one part stay in the cache.
 const keep = 4
 
-// prune removes all but the entries of parent that were used last.
-func prune(parent string) error {
-	entries, err := os.ReadDir(parent)
+// partialName is the directory of a build that has not finished.
+const partialName = "partial"
+
+// entries returns the finished versions of a part, the one used last first.
+func entries(parent string) ([]string, error) {
+	all, err := os.ReadDir(parent)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var dirs []os.FileInfo
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && info.IsDir() {
+	for _, entry := range all {
+		if info, err := entry.Info(); err == nil && info.IsDir() && info.Name() != partialName {
 			dirs = append(dirs, info)
 		}
 	}
 	slices.SortFunc(dirs, func(a, b os.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, old := range dirs[min(keep, len(dirs)):] {
-		if err := os.RemoveAll(filepath.Join(parent, old.Name())); err != nil {
-			return err
-		}
+	paths := make([]string, len(dirs))
+	for i, dir := range dirs {
+		paths[i] = filepath.Join(parent, dir.Name())
 	}
-	return nil
+	return paths, nil
+}
+
+func prune(parent string) error {
+	paths, err := entries(parent)
+	for _, old := range paths[min(keep, len(paths)):] {
+		err = errors.Join(err, os.RemoveAll(old))
+	}
+	return err
 }
 
 func key(inputs []string) string {
