@@ -14,6 +14,9 @@ import (
 // Event is one line of progress. Its Kind is "started", "finished", "waiting", "info" or "warning".
 type Event = plan.Event
 
+// Step is what became of one step of a workflow, or in a dry run what would.
+type Step = plan.Outcome
+
 // WithProgress sends the progress of workflows run under the returned context to report, which must
 // be safe for concurrent use.
 func WithProgress(ctx context.Context, report func(Event)) context.Context {

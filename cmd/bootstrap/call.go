@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -102,4 +103,19 @@ func report[T any](c *call, result T, text func()) error {
 	enc.SetIndent("", "  ")
 	enc.SetEscapeHTML(false)
 	return enc.Encode(result)
+}
+
+// table writes a result in columns.
+func (c *call) table(fill func(row func(cells ...any))) {
+	var out strings.Builder
+	w := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	fill(func(cells ...any) {
+		texts := make([]string, len(cells))
+		for i, cell := range cells {
+			texts[i] = fmt.Sprint(cell)
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(texts, "\t"))
+	})
+	_ = w.Flush()
+	c.printf("%s", out.String())
 }

@@ -3,6 +3,20 @@ package main
 // commands lists every command in the order of the help text.
 func commands() []command {
 	return []command{
+		initCommand(),
+		checkCommand(),
+		masterCommand(),
+		etcdCommand(),
+		workerCommand(),
 		versionCommand(),
+		bundleCreateCommand(),
+		bundleVerifyCommand(),
+		bundleLoadCommand(),
+		agentCommand(),
+		proxyCommand(),
+		netCommand(),
+		bootCommand(),
+		etcdStartCommand(),
+		hostExecCommand(),
 	}
 }

@@ -186,7 +186,7 @@ func (h *Host) checkRoutes(n Needs, r *report) {
 		for _, rt := range routes {
 			inside := rt.to.Bits() >= ours.Bits()
 			// A VPN's default route comes as two halves. A pod network may route its range over any link.
-			if rt.to.Bits() <= 1 || !rt.to.Overlaps(ours) || podLink(rt.link) || n.Joined && inside && slices.Contains(pods, ours) {
+			if rt.to.Bits() <= 1 || !rt.to.Overlaps(ours) || podLink(rt.link) || (n.Joined || n.Resumed) && inside && slices.Contains(pods, ours) {
 				continue
 			}
 			r.add(severe(inside && !rt.via.IsValid() && !n.Joined), "routes",

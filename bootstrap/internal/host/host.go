@@ -41,6 +41,8 @@ type Needs struct {
 	InstallsRuntime bool
 	// Joined says that the host is a node already, or runs our workloads.
 	Joined bool
+	// Resumed says that an earlier run passed the checks and was cut short, so what listens may be ours.
+	Resumed bool
 	// Credentials is keyed by the host of a registry or a mirror.
 	Credentials map[string]pki.Credential
 }

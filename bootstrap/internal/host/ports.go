@@ -118,7 +118,7 @@ func (h *Host) checkPorts(n Needs, r *report) {
 		name := h.value("/proc/" + pid + "/comm")
 		// The kernel keeps 15 characters of a command's name.
 		expected := name == p.program[:min(len(p.program), 15)]
-		if expected && (n.Joined || p.program == "bootstrap") || n.Joined && name == "" {
+		if ours := n.Joined || n.Resumed; expected && (ours || p.program == "bootstrap") || ours && name == "" {
 			continue
 		}
 		holder := "another process"

@@ -1,0 +1,178 @@
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Trust is how one end proves itself and judges the other.
+type Trust struct {
+	// Certificate's chain ends in the agents' CA, so that a token's pin can be checked against it.
+	Certificate *tls.Certificate
+	Roots       *x509.CertPool
+	// Incarnation is empty until the host belongs to one.
+	Incarnation string
+}
+
+// Caller is who made a request.
+type Caller struct {
+	// Identity is zero on a route by token.
+	Identity pki.Identity
+	Address  netip.Addr
+}
+
+// Server serves the operations handed to Handle.
+type Server struct {
+	trust func() (Trust, error)
+	admit func(pki.Identity) error
+	mux   *http.ServeMux
+}
+
+// NewServer calls trust for every connection, so a renewed certificate needs no restart, and admit for
+// every caller whose certificate is good, so a host that left the cluster gets nothing.
+func NewServer(trust func() (Trust, error), admit func(pki.Identity) error) *Server {
+	return &Server{trust, admit, http.NewServeMux()}
+}
+
+// Handle serves one operation.
+func Handle[Request, Response any](s *Server, route Route[Request, Response], op func(context.Context, Caller, Request) (Response, error)) {
+	handle(s, route, func(w http.ResponseWriter, r *http.Request, caller Caller, request Request) error {
+		response, err := op(r.Context(), caller, request)
+		if err == nil {
+			reply(w, http.StatusOK, response)
+		}
+		return err
+	})
+}
+
+// HandleStream serves an operation whose answer is bulk data.
+func HandleStream[Request any](s *Server, route Route[Request, io.ReadCloser], op func(context.Context, Caller, Request) (io.ReadCloser, error)) {
+	handle(s, route, func(w http.ResponseWriter, r *http.Request, caller Caller, request Request) error {
+		data, err := op(r.Context(), caller, request)
+		if err != nil {
+			return err
+		}
+		defer data.Close()
+		if _, err := io.Copy(w, data); err != nil {
+			// Breaks the connection, so that the caller can't take a part for the whole.
+			panic(http.ErrAbortHandler)
+		}
+		return nil
+	})
+}
+
+func handle[Request, Response any](s *Server, route Route[Request, Response], serve func(http.ResponseWriter, *http.Request, Caller, Request) error) {
+	s.mux.HandleFunc("POST "+route.Path, func(w http.ResponseWriter, r *http.Request) {
+		peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+		caller, limit := Caller{Address: peer.Addr().Unmap()}, int64(maxTokenBody)
+		if !route.ByToken {
+			var denied *Error
+			if caller.Identity, denied = authorize(s, route, r); denied != nil {
+				reply(w, denied.Status, denied)
+				return
+			}
+			limit = maxBody
+		}
+		control := http.NewResponseController(w)
+		_ = control.SetReadDeadline(time.Now().Add(readTimeout))
+		var request Request
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+		if err != nil || json.Unmarshal(body, &request) != nil {
+			reply(w, http.StatusBadRequest, Error{Message: "the request is not the JSON that " + route.Path + " takes"})
+			return
+		}
+		_ = control.SetReadDeadline(time.Time{})
+		if err := serve(w, r, caller, request); err != nil {
+			reply(w, statusOf(err), Error{Message: err.Error(), Hint: fault.Hint(err)})
+		}
+	})
+}
+
+func authorize[Request, Response any](s *Server, route Route[Request, Response], r *http.Request) (pki.Identity, *Error) {
+	if len(r.TLS.VerifiedChains) == 0 {
+		return pki.Identity{}, &Error{Status: http.StatusUnauthorized, Message: "this operation needs a client certificate of the agents' CA"}
+	}
+	id, err := pki.IdentityOf(r.TLS.VerifiedChains[0][0])
+	if err != nil || !slices.Contains(route.Roles, id.Role) {
+		return id, &Error{Status: http.StatusForbidden, Message: "this certificate's role may not call " + route.Path}
+	}
+	if err := s.admit(id); err != nil {
+		return id, &Error{Status: http.StatusForbidden, Message: err.Error(), Hint: fault.Hint(err)}
+	}
+	trust, err := s.trust()
+	if err != nil {
+		return id, &Error{Status: http.StatusServiceUnavailable, Message: err.Error()}
+	}
+	if theirs := r.Header.Get(incarnationHeader); !route.AnyIncarnation && theirs != "" && trust.Incarnation != "" && theirs != trust.Incarnation {
+		return id, &Error{Status: http.StatusConflict, Message: fmt.Sprintf("that host is in incarnation %s, and the caller in %s", trust.Incarnation, theirs)}
+	}
+	return id, nil
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.As(err, new(refusal)):
+		return http.StatusForbidden
+	case errors.Is(err, ErrBusy):
+		return http.StatusTooManyRequests
+	}
+	return http.StatusServiceUnavailable
+}
+
+func reply[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	// A caller that has gone needs no answer.
+	_ = json.NewEncoder(w).Encode(body)
+}
+
+// readTimeout bounds a handshake and the reading of a request.
+const readTimeout = 10 * time.Second
+
+// Serve answers on l until ctx ends.
+func (s *Server) Serve(ctx context.Context, l net.Listener) error {
+	server := &http.Server{
+		Handler:           s.mux,
+		ReadHeaderTimeout: readTimeout,
+		IdleTimeout:       time.Minute,
+		MaxHeaderBytes:    maxTokenBody,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		// A failed handshake is the caller's to report.
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	err := server.Serve(tls.NewListener(l, &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			trust, err := s.trust()
+			if err != nil {
+				return nil, err
+			}
+			return &tls.Config{
+				MinVersion:             tls.VersionTLS13,
+				Certificates:           []tls.Certificate{*trust.Certificate},
+				ClientCAs:              trust.Roots,
+				ClientAuth:             tls.VerifyClientCertIfGiven,
+				SessionTicketsDisabled: true,
+			}, nil
+		},
+	}))
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,97 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/engine/containerd"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// callEvery is how often an agent calls the hosts that answer.
+const callEvery = 10 * time.Second
+
+// pause waits for d, and reports false if ctx ends first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// callPeers keeps calling the other hosts. The answers bring revocations. A call tells a wiped host that
+// its cluster exists, which stops it from forming another, so absent hosts are called often.
+func (d *Daemon) callPeers(ctx context.Context) {
+	var (
+		client *agent.Client
+		used   agent.Trust
+	)
+	synced := sync.OnceFunc(func() { close(d.synced) })
+	for {
+		self, trust, err := d.files.load()
+		if err != nil {
+			d.log.Error("read this host's records", "error", err)
+			if !pause(ctx, callEvery) {
+				return
+			}
+			continue
+		}
+		if trust != used {
+			if client != nil {
+				client.Close()
+			}
+			client, used = agent.NewClient(trust), trust
+		}
+		others := slices.DeleteFunc(peers.All(self.Cluster), func(p peers.Peer) bool { return p.Identity() == self.Host.Identity() })
+		absent := slices.DeleteFunc(peers.Each(ctx, others, func(ctx context.Context, p peers.Peer) (bool, error) {
+			return d.call(ctx, client, p), nil
+		}), func(a peers.Answer[bool]) bool { return a.Reply })
+		synced()
+		round, cancel := context.WithTimeout(ctx, callEvery)
+		var wg sync.WaitGroup
+		for _, a := range absent {
+			wg.Go(func() {
+				for pause(round, peers.CallAbsentEvery) && !d.call(round, client, a.Peer) {
+					continue
+				}
+			})
+		}
+		<-round.Done()
+		cancel()
+		wg.Wait()
+		if ctx.Err() != nil {
+			return
+		}
+	}
+}
+
+// call reports whether the peer answered.
+func (d *Daemon) call(ctx context.Context, client *agent.Client, p peers.Peer) bool {
+	self, err := d.files.self()
+	if err != nil {
+		return false
+	}
+	answer := peers.Survey(ctx, client, self, []peers.Peer{p})[0]
+	if answer.Err != nil {
+		return false
+	}
+	if _, err := d.root.MergeLedger(answer.Reply.Ledger); err != nil {
+		d.log.Error("keep a peer's token ledger", "error", err)
+	}
+	return true
+}
+
+// keepHouse trims the logs that containerd never rotates.
+func (d *Daemon) keepHouse(ctx context.Context) {
+	for pause(ctx, time.Minute) {
+		if err := containerd.TrimLogs(d.root.Path(state.LogDir)); err != nil {
+			d.log.Error("trim the containers' logs", "error", err)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+// Package daemon is the agent's work: the operations that it serves, and what it does unasked.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// Daemon is one host's agent. It keeps nothing that matters in memory: commands change the files, and
+// it reads them again.
+type Daemon struct {
+	root    state.Root
+	release string
+	log     *slog.Logger
+	started time.Time
+	files   files
+	joins   joins
+	// synced is closed once the first round of calls has brought the peers' revocations.
+	synced chan struct{}
+
+	mu     sync.Mutex
+	caller *peers.Hello
+}
+
+// New returns the agent of the host at root.
+func New(root state.Root, release string, log *slog.Logger) *Daemon {
+	return &Daemon{
+		root: root, release: release, log: log, started: time.Now(),
+		files: files{root: root}, joins: joins{slots: make(chan struct{}, maxJoins)}, synced: make(chan struct{}),
+	}
+}
+
+// Run serves on the agents' port until ctx ends.
+func (d *Daemon) Run(ctx context.Context) error {
+	// Every address, since a worker may come by a VIP.
+	l, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(spec.AgentPort))
+	if err != nil {
+		return err
+	}
+	return d.Serve(ctx, l)
+}
+
+// Serve is Run on a given listener.
+func (d *Daemon) Serve(ctx context.Context, l net.Listener) error {
+	self, err := d.files.self()
+	if err != nil {
+		return err
+	}
+	server := agent.NewServer(d.files.trust, d.admit)
+	agent.Handle(server, peers.State(), d.state)
+	agent.Handle(server, peers.Config(), d.config)
+	agent.Handle(server, peers.Tokens(), d.tokens)
+	agent.Handle(server, peers.Join(), d.join)
+	agent.Handle(server, peers.Leave(), d.leave)
+	d.log.Info("serving", "as", self.Host.Identity().String(), "release", d.release)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return server.Serve(ctx, l) })
+	group.Go(func() error { d.callPeers(ctx); return nil })
+	group.Go(func() error { d.keepHouse(ctx); return nil })
+	return group.Wait()
+}
+
+// admit lets in the hosts that the cluster declares. Until it has formed, this host's file may be the
+// one that is out of date, and any host with a certificate may say so.
+func (d *Daemon) admit(id pki.Identity) error {
+	self, err := d.files.self()
+	if err != nil {
+		return err
+	}
+	if _, declared := self.Cluster.Host(id.Role, id.ID); !declared && self.Config.Generation > 0 && id.Role != spec.Master {
+		return fmt.Errorf("%s is not a host of cluster %s", id, self.Cluster.Name)
+	}
+	return nil
+}
+
+func (d *Daemon) state(_ context.Context, _ agent.Caller, hello peers.Hello) (report peers.Report, err error) {
+	self, err := d.files.self()
+	if err != nil {
+		return report, err
+	}
+	report = peers.Report{
+		Role: self.Host.Role, ID: self.Host.ID, Name: self.Host.Name, Release: d.release,
+		Time: time.Now(), Uptime: time.Since(d.started),
+		Generation: self.Config.Generation, Spec: peers.SpecDigest(self.Config.Cluster), Secrets: self.Secrets.Fingerprints(),
+	}
+	if report.Disk, err = member.ReadDisk(self); err != nil {
+		return report, err
+	}
+	d.mu.Lock()
+	if report.Disk.Incarnation() != nil {
+		d.caller = nil
+	} else if hello.Incarnation != nil {
+		d.caller = &hello
+	}
+	report.Caller = d.caller
+	d.mu.Unlock()
+	report.Ledger, err = d.root.Ledger()
+	return report, err
+}
+
+func (d *Daemon) config(_ context.Context, caller agent.Caller, _ struct{}) (state.Config, error) {
+	self, err := d.files.self()
+	if caller.Identity.Role != spec.Master || self.Host.Role != spec.Master {
+		self.Config.Secrets = ""
+	}
+	return self.Config, err
+}
+
+func (d *Daemon) tokens(_ context.Context, _ agent.Caller, ledger state.Ledger) (state.Ledger, error) {
+	return d.root.MergeLedger(ledger)
+}

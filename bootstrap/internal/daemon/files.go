@@ -1,0 +1,55 @@
+package daemon
+
+import (
+	"os"
+	"slices"
+	"sync"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// files reads the host's records and certificate again only when one has been replaced.
+type files struct {
+	root state.Root
+
+	mu          sync.Mutex
+	read        []os.FileInfo
+	cachedSelf  state.Self
+	cachedTrust agent.Trust
+}
+
+func (f *files) load() (state.Self, agent.Trust, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var infos []os.FileInfo
+	for _, path := range []string{state.HostFile, state.ConfigFile, state.AgentPair} {
+		if info, err := os.Stat(f.root.Path(path)); err == nil {
+			infos = append(infos, info)
+		}
+	}
+	same := func(a, b os.FileInfo) bool { return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) }
+	if f.read != nil && slices.EqualFunc(infos, f.read, same) {
+		return f.cachedSelf, f.cachedTrust, nil
+	}
+	self, err := f.root.Self()
+	if err != nil {
+		return self, agent.Trust{}, err
+	}
+	trust, err := peers.OwnTrust(self)
+	if err == nil {
+		f.read, f.cachedSelf, f.cachedTrust = infos, self, trust
+	}
+	return self, trust, err
+}
+
+func (f *files) self() (state.Self, error) {
+	self, _, err := f.load()
+	return self, err
+}
+
+func (f *files) trust() (agent.Trust, error) {
+	_, trust, err := f.load()
+	return trust, err
+}

@@ -1,0 +1,188 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// maxJoins is how many joins are served at once. The rest are told to retry.
+const maxJoins = 16
+
+// joins is what the routes by token share.
+type joins struct {
+	slots chan struct{}
+
+	mu      sync.Mutex
+	client  *kube.Client
+	renewAt time.Time
+}
+
+// api returns a client of the control plane, through the node's own proxy.
+func (j *joins) api(self state.Self) (*kube.Client, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if now := time.Now(); j.client == nil || now.After(j.renewAt) || string(j.client.Config.CAData) != string(self.KubernetesCA()) {
+		admin, err := kube.Admin(self.Secrets, now)
+		if err != nil {
+			return nil, err
+		}
+		client, err := kube.Connect(kube.ViaProxy(), self.KubernetesCA(), admin)
+		if err != nil {
+			return nil, err
+		}
+		j.client, j.renewAt = client, now.Add(kube.AdminLifetime/2)
+	}
+	return j.client, nil
+}
+
+// authorize checks a token, and takes one of the slots only for a good one, so that bad tokens can't
+// crowd good ones out.
+func (d *Daemon) authorize(ctx context.Context, request peers.JoinRequest) (self state.Self, release func(), err error) {
+	if self, err = d.files.self(); err != nil {
+		return self, nil, err
+	}
+	if self.Host.Role != spec.Master {
+		return self, nil, agent.Refuse(errors.New("only a master takes tokens"))
+	}
+	refuse := func(err error) error {
+		return agent.Refuse(fault.WithHint(err, "make a new one on a master: bootstrap token create --role %s", request.Role))
+	}
+	token, err := pki.ParseToken(request.Token)
+	if err == nil {
+		err = self.Secrets.VerifyToken(token, time.Now())
+	}
+	if err != nil {
+		return self, nil, refuse(err)
+	}
+	if token.Role != request.Role {
+		return self, nil, refuse(fmt.Errorf("the token is for the role %s, not %s", token.Role, request.Role))
+	}
+	select {
+	case <-d.synced:
+	case <-ctx.Done():
+		return self, nil, ctx.Err()
+	}
+	if ledger, err := d.root.Ledger(); err != nil {
+		return self, nil, err
+	} else if ledger.IsRevoked(token.ID) {
+		return self, nil, refuse(fmt.Errorf("the token %s was revoked", token.ID))
+	}
+	select {
+	case d.joins.slots <- struct{}{}:
+		return self, func() { <-d.joins.slots }, nil
+	default:
+		return self, nil, agent.ErrBusy
+	}
+}
+
+func (d *Daemon) join(ctx context.Context, caller agent.Caller, request peers.JoinRequest) (response peers.JoinResponse, err error) {
+	self, release, err := d.authorize(ctx, request)
+	if err != nil {
+		return response, err
+	}
+	defer release()
+	response = peers.JoinResponse{Incarnation: self.Host.Incarnation, Config: state.Config{Generation: self.Config.Generation, Cluster: self.Config.Cluster}}
+	switch request.Role {
+	case spec.Master:
+		response.Config = self.Config
+	case spec.EtcdRole:
+		if request.ID == 0 {
+			return response, nil
+		}
+		response.Config, err = etcdPart(self, request.ID)
+	case spec.Worker:
+		response.Config.KubernetesCA, response.Config.AgentCA = string(self.KubernetesCA()), self.Secrets.Agent.Fingerprint()
+		if request.Name == "" {
+			return response, nil
+		}
+		response.BootstrapToken, err = d.admitWorker(ctx, self, request)
+	}
+	if err == nil {
+		d.log.Info("answered a join", "role", request.Role, "name", request.Name, "from", caller.Address.String())
+	}
+	return response, err
+}
+
+func etcdPart(self state.Self, id int) (state.Config, error) {
+	h, ok := self.Cluster.Host(spec.EtcdRole, id)
+	if !ok {
+		return state.Config{}, agent.Refuse(fault.New(fmt.Sprintf("the cluster has no etcd host with id %d", id), "give an id from etcd.hosts"))
+	}
+	part, err := peers.Part(self.Cluster, self.Secrets, h, time.Now())
+	if err != nil {
+		return state.Config{}, err
+	}
+	return state.NewConfig(self.Config.Generation, self.Cluster, part)
+}
+
+func checkWorker(self state.Self, request peers.JoinRequest) error {
+	if faults := validation.IsDNS1123Subdomain(request.Name); len(faults) > 0 || !request.Address.IsValid() {
+		return agent.Refuse(fmt.Errorf("a worker needs an address and a valid node name: %s", strings.Join(faults, "; ")))
+	}
+	if slices.ContainsFunc(self.Cluster.Masters, func(m spec.Host) bool { return m.Name == request.Name || m.Address == request.Address.String() }) {
+		return agent.Refuse(fault.New(fmt.Sprintf("the name %s or the address %s is a master's", request.Name, request.Address), "run `bootstrap master` on that host"))
+	}
+	return nil
+}
+
+func (d *Daemon) admitWorker(ctx context.Context, self state.Self, request peers.JoinRequest) (string, error) {
+	if err := checkWorker(self, request); err != nil {
+		return "", err
+	}
+	if !self.Host.Joined {
+		return "", errors.New("its control plane has not started yet")
+	}
+	api, err := d.joins.api(self)
+	if err != nil {
+		return "", err
+	}
+	if published, err := api.Roster(ctx); err != nil {
+		return "", fmt.Errorf("no API server answers it: %w", err)
+	} else if published == nil {
+		return "", errors.New("the cluster is still being set up")
+	}
+	token, err := api.Admit(ctx, request.Name, request.Address, false, time.Now())
+	if errors.Is(err, kube.ErrNameTaken) {
+		err = agent.Refuse(err)
+	}
+	return token, err
+}
+
+func (d *Daemon) leave(ctx context.Context, _ agent.Caller, request peers.JoinRequest) (none struct{}, err error) {
+	request.Role = spec.Worker
+	self, release, err := d.authorize(ctx, request)
+	if err != nil {
+		return none, err
+	}
+	defer release()
+	if err := checkWorker(self, request); err != nil {
+		return none, err
+	}
+	api, err := d.joins.api(self)
+	if err != nil {
+		return none, err
+	}
+	node, err := api.Node(ctx, request.Name)
+	if err != nil || node == nil {
+		return none, err
+	}
+	if kube.IsMaster(node) || !slices.Contains(kube.Addresses(node), request.Address) {
+		return none, agent.Refuse(fmt.Errorf("node %s is another host's", request.Name))
+	}
+	return none, api.RemoveNode(ctx, request.Name)
+}

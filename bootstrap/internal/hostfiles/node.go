@@ -1,0 +1,119 @@
+package hostfiles
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"path"
+	"strconv"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/proxy"
+	"example.com/bootstrap/bootstrap/internal/roster"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/atomicfile"
+)
+
+// InitConfig is a master's file for kubeadm.
+const InitConfig = state.KubeadmDir + "/init.yaml"
+
+const patchDir = state.KubeadmDir + "/patches"
+
+// Roster is the list of masters as this host knows it.
+func Roster(self state.Self) roster.Roster {
+	r := roster.Roster{Generation: self.Config.Generation, Incarnation: self.Host.Incarnation.Name()}
+	if inc := self.Host.Incarnation; inc != nil {
+		r.Lineage = inc.Lineage
+	}
+	for _, m := range self.Cluster.Masters {
+		r.Masters = append(r.Masters, m.HostPort(spec.APIServerPort))
+	}
+	return r
+}
+
+// Proxy is the proxy's configuration, and the folder in which it remembers the masters.
+func Proxy(self state.Self) ([]File, error) {
+	config := proxy.Config{
+		Listen: []string{kube.ViaProxy()}, Masters: Roster(self).Masters, CA: string(self.KubernetesCA()), Incarnation: self.Host.Incarnation.Name(),
+		// A master's proxy serves kubeadm before there is a roster.
+		Published: self.Host.Role == spec.Worker,
+	}
+	// On a master, the API server itself has its port on every address.
+	if _, port := self.Cluster.Endpoint(); self.Host.KeepsName && port != spec.ProxyPort && (port != spec.APIServerPort || self.Host.Role == spec.Worker) {
+		config.Listen = append(config.Listen, net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
+	}
+	return []File{
+		{Path: state.ProxyDir, Mode: fs.ModeDir | 0o755},
+		{Path: path.Dir(state.ProxyState), Mode: fs.ModeDir | 0o700, Owner: workload.ProxyUser(self)},
+		{Path: state.ProxyConfig, Data: config.Marshal(), Mode: 0o644},
+	}, nil
+}
+
+// ControlPlane is what every master shares: the CAs and keys that kubeadm finds in place, and the keys
+// that encrypt Secrets.
+func ControlPlane(self state.Self) ([]File, error) {
+	s := self.Secrets
+	public, errKey := s.ServiceAccountPublicKey()
+	encryption, errConfig := kubeadm.EncryptionConfig(s.EncryptionKeys)
+	return []File{
+		{Path: kubeadm.CACert, Data: s.Kubernetes.Bundle(), Mode: 0o644},
+		{Path: kubeadm.PKIDir + "/ca.key", Data: []byte(s.Kubernetes.Key), Mode: 0o600},
+		{Path: kubeadm.PKIDir + "/front-proxy-ca.crt", Data: s.FrontProxy.Bundle(), Mode: 0o644},
+		{Path: kubeadm.PKIDir + "/front-proxy-ca.key", Data: []byte(s.FrontProxy.Key), Mode: 0o600},
+		{Path: kubeadm.PKIDir + "/sa.pub", Data: public, Mode: 0o644},
+		{Path: kubeadm.PKIDir + "/sa.key", Data: []byte(s.ServiceAccountKey), Mode: 0o600},
+		{Path: state.EncryptionFile, Data: encryption, Mode: 0o600},
+	}, errors.Join(errKey, errConfig)
+}
+
+// Kubeadm is a master's configuration for kubeadm.
+func Kubeadm(node kubeadm.Node) Source {
+	return func(self state.Self) ([]File, error) {
+		etcd := member.ClientFiles(self)
+		config, errConfig := kubeadm.InitConfig(self.Cluster, node, kubeadm.Files{
+			EtcdCA: etcd.CA, EtcdCert: etcd.Cert, EtcdKey: etcd.Key, Encryption: state.EncryptionFile, PatchDir: patchDir,
+		})
+		patch, errPatch := kubeadm.CoreDNSPatch(self.Cluster)
+		return []File{
+			{Path: patchDir + "/" + kubeadm.CoreDNSPatchName, Data: patch, Mode: 0o644},
+			{Path: InitConfig, Data: config, Mode: 0o600},
+		}, errors.Join(errConfig, errPatch)
+	}
+}
+
+// WriteKubeletCredential gives a master's kubelet a certificate where it keeps the ones that it renews
+// itself, and a kubeconfig that points there.
+func WriteKubeletCredential(self state.Self, now time.Time) error {
+	leaf := pki.Leaf{CommonName: "system:node:" + self.Host.Name, Organizations: []string{"system:nodes"}, Client: true}
+	pair, err := self.Secrets.Kubernetes.Issue(leaf, self.Cluster.PKI, now)
+	if err != nil {
+		return err
+	}
+	name := "kubelet-client-" + now.Format("2006-01-02-15-04-05") + ".pem"
+	if err := atomicfile.Write(self.Root.Path(path.Join(path.Dir(kubeadm.KubeletCert), name)), JoinPair(pair), 0o600); err != nil {
+		return err
+	}
+	link := self.Root.Path(kubeadm.KubeletCert)
+	if err := os.Remove(link); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.Symlink(name, link); err != nil {
+		return err
+	}
+	config, err := kube.Kubeconfig(self.Cluster.Name, "https://"+netip.AddrPortFrom(self.Host.Address, spec.APIServerPort).String(), self.KubernetesCA(),
+		leaf.CommonName, &api.AuthInfo{ClientCertificate: kubeadm.KubeletCert, ClientKey: kubeadm.KubeletCert})
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(self.Root.Path(kubeadm.KubeletConf), config, 0o600)
+}

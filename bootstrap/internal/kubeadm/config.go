@@ -1,0 +1,161 @@
+// Package kubeadm writes kubeadm's configuration and says which of its phases run when.
+package kubeadm
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/spec"
+)
+
+// Node is what differs from host to host.
+type Node struct {
+	Name string
+	// Addresses holds one address, or one of each family with the declared one first.
+	Addresses []netip.Addr
+	CRISocket string
+	// CgroupDriver is containerd's, which the kubelet must share. Empty means systemd.
+	CgroupDriver string
+	// ResolvConf is empty where the host's own will do.
+	ResolvConf string
+	Labels     map[string]string
+	Taints     []Taint
+	ProviderID string
+}
+
+// Files are the paths on a master that the configuration names.
+type Files struct {
+	EtcdCA, EtcdCert, EtcdKey string
+	Encryption                string
+	PatchDir                  string
+}
+
+// Endpoint is the host and port by which nodes reach the control plane.
+func Endpoint(c *spec.Cluster) string {
+	host, port := c.Endpoint()
+	return net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+// InitConfig returns the file for `kubeadm init` on a master, with the user's documents merged in.
+func InitConfig(c *spec.Cluster, node Node, files Files) ([]byte, error) {
+	var docs documents
+	add(&docs, initConfiguration{
+		typeMeta: typeMeta{apiVersion, "InitConfiguration"},
+		// kubeadm insists on making one. Joins get theirs on demand.
+		BootstrapTokens:  []bootstrapToken{{TTL: "1s"}},
+		LocalAPIEndpoint: node.endpoint(),
+		NodeRegistration: node.registration(c),
+		Patches:          patches{files.PatchDir},
+	}, c.Document("InitConfiguration"))
+	add(&docs, clusterConfig(c, files), c.Document("ClusterConfiguration"))
+	add(&docs, kubeletConfiguration{typeMeta{"kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"}, "systemd"}, c.Document("KubeletConfiguration"))
+	add(&docs, typeMeta{"kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration"}, c.Document("KubeProxyConfiguration"))
+	return docs.bytes()
+}
+
+// JoinConfig returns the file for `kubeadm join`. It holds the bootstrap token.
+func JoinConfig(c *spec.Cluster, node Node, master bool, discoveryFile, token string) ([]byte, error) {
+	join := joinConfiguration{typeMeta: typeMeta{apiVersion, "JoinConfiguration"}, NodeRegistration: node.registration(c)}
+	join.Discovery.File.KubeConfigPath, join.Discovery.TLSBootstrapToken = discoveryFile, token
+	user := c.Document("JoinConfiguration")
+	if master {
+		join.ControlPlane = &controlPlane{node.endpoint()}
+		// A master is the same whether it came first or later.
+		user = only(c.Document("InitConfiguration"), "nodeRegistration", "patches", "timeouts")
+	}
+	var docs documents
+	add(&docs, join, user)
+	return docs.bytes()
+}
+
+func clusterConfig(c *spec.Cluster, files Files) clusterConfiguration {
+	k := c.Kubernetes
+	dir := path.Dir(files.Encryption)
+	config := clusterConfiguration{
+		typeMeta:             typeMeta{apiVersion, "ClusterConfiguration"},
+		ClusterName:          c.Name,
+		KubernetesVersion:    k.Version.Tag(),
+		ControlPlaneEndpoint: Endpoint(c),
+		ImageRepository:      k.ImageRepository,
+		EncryptionAlgorithm:  algorithm(c.PKI),
+		CertificateValidity:  c.PKI.LeafLifetime.String(),
+		Networking:           networking{k.PodSubnet, k.ServiceSubnet, k.DNSDomain},
+		APIServer: apiServer{
+			CertSANs:     SANs(c),
+			ExtraArgs:    []arg{{"encryption-provider-config", files.Encryption}},
+			ExtraVolumes: []volume{{"bootstrap-encryption", dir, dir, true, "Directory"}},
+		},
+	}
+	config.Etcd.External = externalEtcd{c.EtcdEndpoints(), files.EtcdCA, files.EtcdCert, files.EtcdKey}
+	return config
+}
+
+// SANs are the names in every API server's certificate, besides the ones that kubeadm adds.
+func SANs(c *spec.Cluster) []string {
+	sans := []string{"127.0.0.1", "::1", "localhost"}
+	for _, m := range c.Masters {
+		sans = append(sans, m.Address)
+	}
+	sans = append(sans, c.Kubernetes.ExtraSANs...)
+	slices.Sort(sans)
+	return slices.Compact(sans)
+}
+
+// algorithm is the nearest that every tested kubeadm knows.
+func algorithm(p spec.PKI) string {
+	if p.Algorithm == "rsa" {
+		return fmt.Sprintf("RSA-%d", min(max(p.Size/1024*1024, 2048), 4096))
+	}
+	return "ECDSA-P256"
+}
+
+func (n Node) endpoint() apiEndpoint { return apiEndpoint{n.Addresses[0].String(), spec.APIServerPort} }
+
+func (n Node) registration(c *spec.Cluster) nodeRegistration {
+	var ips, labels []string
+	for _, a := range n.Addresses {
+		ips = append(ips, a.String())
+	}
+	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+		labels = append(labels, key+"="+n.Labels[key])
+	}
+	args := []arg{
+		{"node-ip", strings.Join(ips, ",")},
+		{"node-labels", strings.Join(labels, ",")},
+		{"provider-id", n.ProviderID},
+	}
+	// The kubelet's file is the same on every node, so what belongs to one host goes in flags.
+	if n.CgroupDriver != "" && n.CgroupDriver != "systemd" || child(c.Document("KubeletConfiguration"), "cgroupDriver") != nil {
+		args = append(args, arg{"cgroup-driver", n.CgroupDriver})
+	}
+	if child(c.Document("KubeletConfiguration"), "resolvConf") == nil {
+		args = append(args, arg{"resolv-conf", n.ResolvConf})
+	}
+	if dir := c.KubeletRootDir(); dir != KubeletDir {
+		args = append(args, arg{"root-dir", dir})
+	}
+	args = slices.DeleteFunc(args, func(a arg) bool { return a.Value == "" })
+	return nodeRegistration{n.Name, "unix://" + n.CRISocket, "IfNotPresent", args, n.Taints}
+}
+
+// EncryptionConfig returns the API server's file for encrypting Secrets. The first key encrypts; all
+// decrypt, and so does no key, for Secrets from before a cluster was adopted.
+func EncryptionConfig(keys []pki.EncryptionKey) ([]byte, error) {
+	var list keyList
+	for _, k := range keys {
+		list.Keys = append(list.Keys, namedKey{k.Name, k.Secret})
+	}
+	return yaml.Marshal(encryptionConfiguration{
+		typeMeta{"apiserver.config.k8s.io/v1", "EncryptionConfiguration"},
+		[]encryptedResources{{[]string{"secrets"}, []provider{{Secretbox: &list}, {Identity: &struct{}{}}}}},
+	})
+}

@@ -1,0 +1,164 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"example.com/bootstrap/bootstrap/internal/formation"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// listenFor is how long a new agent waits to be called before its host may form a cluster: three times
+// as long as agents leave between calls to an absent host that refuses connections.
+const listenFor = 3 * peers.CallAbsentEvery
+
+// Member is this host as a declared etcd member.
+type Member struct {
+	// Self returns the host as it is now.
+	Self func() state.Self
+	// Remember writes the host's incarnation into its record.
+	Remember func(*state.Incarnation) error
+	// Survey asks every declared host for its state, this one too.
+	Survey func(context.Context) ([]peers.Answer[peers.Report], error)
+	Runner Runner
+
+	// nonces is what the last round of answers held.
+	nonces  string
+	started bool
+}
+
+// Done reports whether the host is a healthy voter. It changes nothing.
+func (m *Member) Done(ctx context.Context) (bool, error) {
+	if disk, err := ReadDisk(m.Self()); err != nil || !disk.HasData {
+		return false, err
+	}
+	_, _, action, err := m.decide(ctx)
+	return err == nil && action.Verb == formation.Done, nil
+}
+
+// Converge acts until the host is a healthy voter.
+func (m *Member) Converge(ctx context.Context) error {
+	return plan.Wait(ctx, "etcd", func(ctx context.Context) error {
+		for last := formation.Verb(""); ; {
+			w, view, action, err := m.decide(ctx)
+			switch {
+			case err != nil:
+				return err
+			case action.Verb == formation.Done:
+				return nil
+			case action.Verb == formation.Refuse:
+				return plan.Permanent(foreignData(w.self))
+			case action.Verb == formation.Wait:
+				return action.Why
+			case action.Verb == formation.Start && m.started:
+				// The logs go with the container, so they are read before it is started again.
+				return errors.Join(m.Runner.Explain(ctx, errors.New("etcd does not stay up")), m.Runner.Start(ctx))
+			case action.Verb == last:
+				return fmt.Errorf("%s: it has not taken effect yet", last)
+			}
+			if err := formation.Apply(ctx, w, view.Disk, action); err != nil {
+				return err
+			}
+			announce(ctx, action)
+			last = action.Verb
+			m.started = last == formation.Start || m.started && last != formation.AddLearner
+		}
+	})
+}
+
+func announce(ctx context.Context, a formation.Action) {
+	switch a.Verb {
+	case formation.Found:
+		plan.Infof(ctx, "every member was empty: founding incarnation %s", a.Incarnation.ID)
+	case formation.Remove:
+		plan.Infof(ctx, "this member has lost its data: removed its former self, %x", a.Member)
+	case formation.AddLearner:
+		plan.Infof(ctx, "joining incarnation %s as a learner", a.Incarnation.ID)
+	case formation.Promote:
+		plan.Infof(ctx, "promoted to a voter")
+	case formation.StepAside:
+		plan.Warnf(ctx, "%v: joining again without data", a.Why)
+	}
+}
+
+func (m *Member) decide(ctx context.Context) (w *world, view formation.View, action formation.Action, err error) {
+	w = &world{Runner: m.Runner, self: m.Self(), remember: m.Remember}
+	if view, err = m.observe(ctx, w.self); err != nil {
+		return w, view, action, err
+	}
+	// Asking a cluster that has no quorum takes seconds, and it may be this member that it lacks.
+	action = formation.Decide(view)
+	if view.Target() == nil || action.Verb != formation.Wait && (action.Verb != formation.Start || !m.started) {
+		return w, view, action, nil
+	}
+	if w.tls, err = TLS(w.self); err != nil {
+		return w, view, action, plan.Permanent(err)
+	}
+	w.askQuorum(ctx, &view)
+	return w, view, formation.Decide(view), nil
+}
+
+func (m *Member) observe(ctx context.Context, self state.Self) (view formation.View, err error) {
+	answers, err := m.Survey(ctx)
+	if err != nil {
+		return view, err
+	}
+	view.Self, _ = self.Member()
+	view.NoQuorum = errors.New("not asked")
+	if view.Disk, err = ReadDisk(self); err != nil {
+		return view, plan.Permanent(err)
+	}
+	nonces := view.Disk.Marker.Nonce
+	for _, a := range answers {
+		switch {
+		case a.Peer.Identity() == self.Host.Identity():
+			view.Listened = a.Err == nil && a.Reply.Uptime >= listenFor
+			if a.Reply.Caller != nil {
+				view.Caller = a.Reply.Caller.Incarnation
+			}
+		case a.Peer.Role == self.Host.Role:
+			view.Peers = append(view.Peers, formation.Peer{Host: a.Peer.Host, Disk: a.Reply.Disk, Err: a.Err})
+			nonces += " " + a.Reply.Disk.Marker.Nonce
+		case view.Caller == nil:
+			// A master remembers the incarnation of dedicated etcd hosts, should all of those be wiped.
+			view.Caller = a.Reply.Disk.Remembered
+		}
+	}
+	view.Steady, m.nonces = nonces == m.nonces, nonces
+	if view.Disk.HasData || view.Disk.Marker.Permit != nil {
+		view.Running, err = m.Runner.Current(ctx)
+	}
+	return view, err
+}
+
+// askQuorum fills in the member list. It asks only members whose hosts vouch for the incarnation, since
+// an etcd with the same CA and addresses may be another one.
+func (w *world) askQuorum(ctx context.Context, view *formation.View) {
+	var endpoints []string
+	if view.Running && view.Disk.HasData {
+		endpoints = append(endpoints, view.Self.ClientURL())
+	}
+	for _, p := range view.Peers {
+		if p.Disk.HasData && p.Disk.Marker.Incarnation.Name() == view.Target().ID {
+			endpoints = append(endpoints, p.Host.ClientURL())
+		}
+	}
+	list, err := ask(ctx, w.tls, endpoints)
+	if view.NoQuorum = err; err != nil {
+		return
+	}
+	w.voter = list.from
+	learner := false
+	for _, m := range list.members {
+		for _, url := range m.PeerURLs {
+			view.Members = append(view.Members, formation.Member{ID: m.ID, PeerURL: url, Learner: m.Learner})
+		}
+		learner = learner || m.Learner && m.HasPeerURL(view.Self.PeerURL())
+	}
+	if view.Running && view.Disk.HasData && !learner && list.from != view.Self.ClientURL() {
+		view.Unhealthy = Healthy(ctx, w.tls, view.Self.ClientURL())
+	}
+}

@@ -1,0 +1,100 @@
+// Package member makes a host an etcd member, and ends that. It gathers what package formation decides
+// on, and carries its decisions out on the real disk, engine and cluster.
+package member
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/formation"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+func dataDir(self state.Self) string { return self.Root.Path(self.Cluster.Etcd.DataDir) }
+
+// ReadDisk returns what a host holds. A marker that another cluster or host wrote counts as none.
+func ReadDisk(self state.Self) (disk formation.Disk, err error) {
+	disk.Remembered = self.Host.Incarnation
+	if _, ok := self.Member(); !ok {
+		return disk, nil
+	}
+	// In this order, a first start between the two reads can't look like a wipe.
+	if disk.Marker, err = state.LoadMarker(dataDir(self)); err != nil {
+		return disk, err
+	}
+	if disk.Marker.Cluster != self.Secrets.Agent.Fingerprint() || disk.Marker.Member != self.Host.ID {
+		disk.Marker = state.Marker{}
+	}
+	disk.HasData, err = etcd.HasData(dataDir(self))
+	return disk, err
+}
+
+// CheckDisk refuses a data directory that holds another's data.
+func CheckDisk(self state.Self) error {
+	disk, err := ReadDisk(self)
+	if err == nil && disk.HasData && disk.Marker.Incarnation == nil {
+		return foreignData(self)
+	}
+	return err
+}
+
+// foreignData says whose the data is.
+func foreignData(self state.Self) error {
+	var whose []string
+	if member, cluster, err := etcd.Owner(dataDir(self)); err == nil {
+		whose = append(whose, fmt.Sprintf("etcd cluster %x, member %x", cluster, member))
+	}
+	if m, err := state.LoadMarker(dataDir(self)); err == nil && m.Incarnation != nil {
+		whose = append(whose, fmt.Sprintf("etcd-%d of incarnation %s", m.Member, m.Incarnation.ID))
+	}
+	return fault.WithHint(fmt.Errorf("%s %w (%s)", self.Cluster.Etcd.DataDir, formation.ErrForeignData, strings.Join(whose, "; ")),
+		"it was neither started nor changed: move it away, or name another etcd.dataDir")
+}
+
+// ClientFiles are the files with which this host calls etcd.
+func ClientFiles(self state.Self) etcd.Files {
+	if ext := self.Cluster.Etcd.External; ext != nil {
+		return etcd.Files{CA: ext.CAFile, Cert: ext.CertFile, Key: ext.KeyFile}
+	}
+	if self.Host.Role == spec.EtcdRole {
+		return etcd.Files{CA: state.EtcdCA, Cert: state.EtcdMember, Key: state.EtcdMember}
+	}
+	return etcd.Files{CA: state.ClientCA, Cert: state.ClientPair, Key: state.ClientPair}
+}
+
+// StartCommand returns the command line with which etcd may start now, given its usual one. Engines
+// restart a container with the flags it was made with, and an emptied member that started as a founder
+// again could form an empty cluster under the same id. So the flags of a first start are in no
+// container: they come from the permit, and with neither data nor a permit etcd does not start.
+func StartCommand(argv []string) ([]string, error) {
+	i := slices.IndexFunc(argv, func(arg string) bool { return strings.HasPrefix(arg, "--data-dir=") })
+	if i < 0 {
+		return nil, fault.Usage(errors.New("etcd's command line has no --data-dir=DIR"))
+	}
+	dir := strings.TrimPrefix(argv[i], "--data-dir=")
+	hasData, err := etcd.HasData(dir)
+	if err != nil {
+		return nil, err
+	}
+	marker, err := state.LoadMarker(dir)
+	switch {
+	case err != nil:
+		return nil, err
+	case hasData && marker.Incarnation == nil:
+		return nil, fault.New(dir+" holds data that is not marked as this cluster's", "run this host's bootstrap command again; it says whose the data is")
+	case hasData:
+		if marker.Permit != nil {
+			marker.Permit = nil
+			err = state.SaveMarker(dir, marker)
+		}
+		return argv, err
+	case marker.Permit == nil || marker.Incarnation == nil:
+		return nil, fault.New(dir+" has lost this member's data", "run this host's bootstrap command again; it replaces the member through a learner")
+	}
+	return append(slices.Clone(argv), etcd.FirstStart(marker.Permit.InitialCluster, marker.Incarnation.ID, marker.Permit.Learner == 0)...), nil
+}

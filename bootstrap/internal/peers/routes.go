@@ -1,0 +1,88 @@
+// Package peers is what hosts say to each other: the agent's routes with their messages, and the
+// calls that ask every host of a cluster at once. Routes and fields may be added, never changed.
+package peers
+
+import (
+	"net/netip"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/formation"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+func anyHost() []spec.Role { return []spec.Role{spec.Master, spec.EtcdRole} }
+
+// Hello introduces the caller.
+type Hello struct {
+	// Address is where the caller's agent listens.
+	Address     string             `json:"address"`
+	Incarnation *state.Incarnation `json:"incarnation,omitempty"`
+	Generation  int64              `json:"generation"`
+}
+
+// Report is a host's account of itself. It holds no secret.
+type Report struct {
+	Role    spec.Role `json:"role"`
+	ID      int       `json:"id"`
+	Name    string    `json:"name"`
+	Release string    `json:"release"`
+	Time    time.Time `json:"time"`
+	// Uptime is the agent's.
+	Uptime time.Duration `json:"uptime"`
+	// Disk has no marker on a host that runs no member.
+	Disk       formation.Disk `json:"disk"`
+	Generation int64          `json:"generation"`
+	// Spec is a digest of the cluster file, and Secrets one of each part of the secrets.
+	Spec    string            `json:"spec"`
+	Secrets map[string]string `json:"secrets"`
+	Ledger  state.Ledger      `json:"ledger"`
+	// Caller is the last host with an incarnation that called while this one had none.
+	Caller *Hello `json:"caller,omitempty"`
+}
+
+// State reports on a host.
+func State() agent.Route[Hello, Report] {
+	return agent.Route[Hello, Report]{Path: "/v1/state", Roles: anyHost(), AnyIncarnation: true}
+}
+
+// Config returns the cluster's spec, and to a master from a master its secrets too.
+func Config() agent.Route[struct{}, state.Config] {
+	return agent.Route[struct{}, state.Config]{Path: "/v1/config", Roles: anyHost()}
+}
+
+// Tokens merges a ledger into the host's and returns the union.
+func Tokens() agent.Route[state.Ledger, state.Ledger] {
+	return agent.Route[state.Ledger, state.Ledger]{Path: "/v1/tokens", Roles: []spec.Role{spec.Master}, AnyIncarnation: true}
+}
+
+// JoinRequest asks for what a token is good for.
+type JoinRequest struct {
+	Token string    `json:"token"`
+	Role  spec.Role `json:"role"`
+	// ID asks for an etcd host's certificates. With 0 it gets the cluster file alone, to find its id in.
+	ID int `json:"id,omitempty"`
+	// Name asks for a worker's join credential, which needs a working control plane. Without it, a
+	// worker gets the cluster file alone, so that it can prepare meanwhile.
+	Name    string     `json:"name,omitempty"`
+	Address netip.Addr `json:"address,omitzero"`
+}
+
+// JoinResponse is the answer to it.
+type JoinResponse struct {
+	Config      state.Config       `json:"config"`
+	Incarnation *state.Incarnation `json:"incarnation,omitempty"`
+	// BootstrapToken is kubeadm's.
+	BootstrapToken string `json:"bootstrapToken,omitempty"`
+}
+
+// Join is the one route that gives anything to a caller without a certificate.
+func Join() agent.Route[JoinRequest, JoinResponse] {
+	return agent.Route[JoinRequest, JoinResponse]{Path: "/v1/join", ByToken: true}
+}
+
+// Leave removes the Node of the calling worker.
+func Leave() agent.Route[JoinRequest, struct{}] {
+	return agent.Route[JoinRequest, struct{}]{Path: "/v1/leave", ByToken: true}
+}

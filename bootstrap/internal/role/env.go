@@ -1,0 +1,180 @@
+package role
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/engine"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/launch"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/roster"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/supply"
+	"example.com/bootstrap/bootstrap/internal/workload"
+)
+
+// Env is all that a run touches.
+type Env struct {
+	Root       state.Root
+	Origin     launch.Source
+	Machine    Machine
+	Engines    *workload.Engines
+	OpenSupply func(context.Context, supply.Options) (Supplier, error)
+	Network    Network
+}
+
+// Local is this host.
+func Local() Env {
+	return Env{
+		Root: state.Local, Origin: launch.Origin(), Machine: machine{host.New()}, Engines: new(workload.Engines), Network: network{},
+		OpenSupply: func(ctx context.Context, opts supply.Options) (Supplier, error) { return supply.Open(ctx, opts) },
+	}
+}
+
+// Machine is the host's operating system. Package host documents it.
+type Machine interface {
+	Hostname() (string, error)
+	IsLocal(ctx context.Context, address string) (netip.Addr, bool)
+	Check(context.Context, host.Needs) []host.Finding
+	DiskLatency(ctx context.Context, dir string) []host.Finding
+	Prepare(host.Needs) []plan.Step
+	Boot(context.Context, host.Needs) error
+	Resolver(host.Needs) (string, plan.Step)
+	KubeletUnit(binDir string) plan.Step
+	Runtime(context.Context) (host.Runtime, error)
+	HasDocker() bool
+	HasContainerd() bool
+	InstallContainerdUnit(ctx context.Context, binDir string) error
+	HasName(name string, addr netip.Addr) bool
+	KeepName(name string, addr netip.Addr) error
+	Active(ctx context.Context, unit string) (bool, error)
+	Start(ctx context.Context, unit string) error
+	Stop(ctx context.Context, unit string) error
+	Journal(ctx context.Context, unit string, lines int) string
+	FailedPodLogs(ctx context.Context, podNamePrefix string, lines int) string
+}
+
+type machine struct{ *host.Host }
+
+func (machine) Hostname() (string, error) { return host.Hostname() }
+
+func (machine) IsLocal(ctx context.Context, address string) (netip.Addr, bool) {
+	return host.IsLocal(ctx, address)
+}
+
+// Supplier is where images and binaries come from. Package supply documents it.
+type Supplier interface {
+	Check(ctx context.Context, refs, binaries []string) error
+	Kept() bool
+	Keep(context.Context) error
+	Image(ctx context.Context, store engine.Images, ref string) error
+	HasBinary(name, dest string) bool
+	Binary(ctx context.Context, name, dest string) error
+	Extract(ctx context.Context, ref, name, dest string) error
+	NetworkManifest(context.Context) ([]byte, error)
+	ExtraImages() []string
+	HasRuntime() bool
+	Runtime(ctx context.Context, binDir string) error
+	Close() error
+}
+
+// Network is the rest of the cluster: its agents, its etcd and its API servers.
+type Network interface {
+	// Survey asks every declared host, this one too.
+	Survey(context.Context, state.Self) ([]peers.Answer[peers.Report], error)
+	Config(ctx context.Context, self state.Self, address string) (state.Config, error)
+	Join(ctx context.Context, pin, address string, request peers.JoinRequest) (peers.JoinResponse, error)
+	// Member returns the two halves of the step that makes this host a member.
+	Member(*member.Member) (done func(context.Context) (bool, error), do func(context.Context) error)
+	// Register is member.Register, after which the token ledger is shared.
+	Register(context.Context, state.Self, *state.Incarnation) (*member.Record, error)
+	// Elect runs work if this master gets the lease for the cluster-wide phases.
+	Elect(ctx context.Context, self state.Self, work func(context.Context) error) error
+	API(hostPort string, ca []byte, user pki.Pair) (API, error)
+}
+
+// API is one address of the Kubernetes API. Package kube documents it.
+type API interface {
+	Ready(context.Context) error
+	Roster(context.Context) (*roster.Roster, error)
+	Apply(context.Context, []*unstructured.Unstructured) error
+	Node(ctx context.Context, name string) (*corev1.Node, error)
+	Annotate(ctx context.Context, node, key, value string) error
+	MarkMaster(ctx context.Context, node string, taints []corev1.Taint) error
+	NodeWorks(ctx context.Context, name string, want kube.Expect) error
+	Admit(ctx context.Context, name string, address netip.Addr, master bool, now time.Time) (string, error)
+}
+
+type network struct{}
+
+func agentAt(address string) string { return net.JoinHostPort(address, strconv.Itoa(spec.AgentPort)) }
+
+func (network) Survey(ctx context.Context, self state.Self) ([]peers.Answer[peers.Report], error) {
+	client, err := peers.Dial(self, time.Now())
+	if err != nil {
+		return nil, plan.Permanent(err)
+	}
+	defer client.Close()
+	return peers.Survey(ctx, client, self, peers.All(self.Cluster)), nil
+}
+
+func (network) Config(ctx context.Context, self state.Self, address string) (state.Config, error) {
+	client, err := peers.Dial(self, time.Now())
+	if err != nil {
+		return state.Config{}, plan.Permanent(err)
+	}
+	defer client.Close()
+	return peers.Ask(ctx, client, peers.Peer{Host: spec.Host{Address: address}}, peers.Config(), struct{}{})
+}
+
+func (network) Join(ctx context.Context, pin, address string, request peers.JoinRequest) (peers.JoinResponse, error) {
+	client := agent.NewPinnedClient(pin)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	return agent.Call(ctx, client, agentAt(address), peers.Join(), request)
+}
+
+func (network) Member(m *member.Member) (func(context.Context) (bool, error), func(context.Context) error) {
+	return m.Done, m.Converge
+}
+
+func (network) Register(ctx context.Context, self state.Self, inc *state.Incarnation) (*member.Record, error) {
+	client, err := member.Connect(ctx, self)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	record, err := member.Register(ctx, client, self, inc)
+	if err != nil {
+		return nil, err
+	}
+	return record, member.ShareLedger(ctx, client, self.Root)
+}
+
+func (network) Elect(ctx context.Context, self state.Self, work func(context.Context) error) error {
+	client, err := member.Connect(ctx, self)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return client.WithLease(ctx, member.InitLease, self.Host.Identity().String(), work)
+}
+
+func (network) API(hostPort string, ca []byte, user pki.Pair) (API, error) {
+	return kube.Connect(hostPort, ca, user)
+}

@@ -1,0 +1,229 @@
+package role
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"example.com/bootstrap/bootstrap/internal/addons"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+)
+
+// admin returns a client that may do anything.
+func (r *run) admin(hostPort string) (API, error) {
+	self := r.current()
+	user, err := kube.Admin(self.Secrets, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return r.Network.API(hostPort, self.KubernetesCA(), user)
+}
+
+func (r *run) ownAPI() (API, error) {
+	return r.admin(netip.AddrPortFrom(r.current().Host.Address, spec.APIServerPort).String())
+}
+
+// startControlPlane joins a cluster that is serving, and otherwise runs kubeadm's local phases, which
+// need no other master.
+func (r *run) startControlPlane(ctx context.Context, node kubeadm.Node) error {
+	self := r.current()
+	if err := hostfiles.Kubeadm(node).Write(self); err != nil {
+		return err
+	}
+	if api := r.servingPeer(ctx); api != nil {
+		var token string
+		if err := plan.Wait(ctx, "a join credential", func(ctx context.Context) (err error) {
+			if token, err = api.Admit(ctx, node.Name, node.Addresses[0], true, time.Now()); errors.Is(err, kube.ErrNameTaken) {
+				return plan.Permanent(err)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+		// A name in /etc/hosts leads to this master's own API server, which kubeadm can't join through.
+		if _, port := self.Cluster.Endpoint(); !self.Host.KeepsName || port != spec.APIServerPort {
+			return r.join(ctx, node, token)
+		}
+	}
+	if err := hostfiles.WriteKubeletCredential(self, time.Now()); err != nil {
+		return err
+	}
+	return r.project.Kubeadm(ctx, kubeadm.Local(self.Cluster, hostfiles.InitConfig))
+}
+
+// servingPeer returns another master's API if the cluster-wide phases are done there, and otherwise nil.
+func (r *run) servingPeer(ctx context.Context) API {
+	self := r.current()
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	for _, a := range peers.Each(ctx, peers.All(self.Cluster), func(ctx context.Context, p peers.Peer) (API, error) {
+		if p.Role != spec.Master || p.ID == self.Host.ID {
+			return nil, nil
+		}
+		api, err := r.admin(p.HostPort(spec.APIServerPort))
+		if err != nil {
+			return nil, err
+		}
+		if published, err := api.Roster(ctx); err != nil || published == nil || published.Incarnation != self.Host.Incarnation.Name() {
+			return nil, err
+		}
+		return api, nil
+	}) {
+		if a.Reply != nil {
+			return a.Reply
+		}
+	}
+	return nil
+}
+
+func (r *run) awaitAPIServer(ctx context.Context) error {
+	api, err := r.ownAPI()
+	if err != nil {
+		return err
+	}
+	return plan.Wait(ctx, "this master's API server", func(ctx context.Context) error { return r.explainKubelet(ctx, api.Ready(ctx)) })
+}
+
+// clusterStep does, on one master, what the cluster needs once. The others wait, and take over if it dies.
+func (r *run) clusterStep() plan.Step {
+	done := func(ctx context.Context) (bool, error) {
+		api, err := r.ownAPI()
+		if err != nil {
+			return false, err
+		}
+		published, err := api.Roster(ctx)
+		return published != nil, err
+	}
+	return plan.Step{
+		Name: "cluster", Change: "set up the cluster's configuration, DNS, kube-proxy and pod network, unless another master does",
+		Done: func(ctx context.Context) (bool, error) {
+			// An error is met again in Do, which waits it out.
+			finished, _ := done(ctx)
+			return finished, nil
+		},
+		Do: func(ctx context.Context) error {
+			return plan.Wait(ctx, "the cluster's set-up", func(ctx context.Context) error {
+				if finished, err := done(ctx); finished || err != nil {
+					return err
+				}
+				return r.Network.Elect(ctx, r.current(), func(ctx context.Context) error {
+					if finished, err := done(ctx); finished || err != nil {
+						return err
+					}
+					plan.Infof(ctx, "this master was elected to do it")
+					return plan.Permanent(r.setUpCluster(ctx))
+				})
+			})
+		},
+	}
+}
+
+func (r *run) setUpCluster(ctx context.Context) error {
+	self := r.current()
+	manifest, err := r.supply.NetworkManifest(ctx)
+	if err != nil {
+		return err
+	}
+	network, err := addons.Network(self.Cluster, manifest)
+	if err != nil {
+		return err
+	}
+	published, err := hostfiles.Roster(self).Objects()
+	if err != nil {
+		return err
+	}
+	if err := r.apply(ctx, "the pod network", network); err != nil {
+		return err
+	}
+	if err := r.project.Kubeadm(ctx, kubeadm.ClusterWide(self.Cluster, hostfiles.InitConfig)); err != nil {
+		return err
+	}
+	return r.apply(ctx, "the list of masters", published)
+}
+
+func (r *run) apply(ctx context.Context, what string, objects []*unstructured.Unstructured) error {
+	api, err := r.ownAPI()
+	if err != nil {
+		return err
+	}
+	return plan.Wait(ctx, "the API to take "+what, func(ctx context.Context) error {
+		err := api.Apply(ctx, objects)
+		if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+			return plan.Permanent(fmt.Errorf("the API refused %s: %w", what, err))
+		}
+		return err
+	})
+}
+
+// socketAnnotation is where kubeadm up to 1.33 looks for a node's runtime when it upgrades it.
+const socketAnnotation = "kubeadm.alpha.kubernetes.io/cri-socket"
+
+func (r *run) markStep() plan.Step {
+	self := r.current()
+	annotates := !self.Cluster.Kubernetes.Version.AtLeast(1, 34)
+	return plan.Step{
+		Name: "mark", Change: "label and taint this node as a master",
+		Done: func(ctx context.Context) (bool, error) {
+			api, err := r.ownAPI()
+			if err != nil {
+				return false, err
+			}
+			node, _ := api.Node(ctx, self.Host.Name)
+			return node != nil && kube.IsMaster(node) && (!annotates || node.Annotations[socketAnnotation] != ""), nil
+		},
+		Do: func(ctx context.Context) error {
+			api, err := r.ownAPI()
+			if err != nil {
+				return err
+			}
+			if err := plan.Wait(ctx, "the kubelet to register", func(ctx context.Context) error {
+				node, err := api.Node(ctx, self.Host.Name)
+				if err == nil && node == nil {
+					err = errors.New("there is no Node " + self.Host.Name + " yet")
+				} else if err == nil && annotates {
+					err = api.Annotate(ctx, self.Host.Name, socketAnnotation, "unix://"+host.ContainerdSocket)
+				}
+				return r.explainKubelet(ctx, err)
+			}); err != nil {
+				return err
+			}
+			taints, err := kubeadm.MasterTaints(self.Cluster)
+			if err != nil {
+				return err
+			}
+			return plan.Wait(ctx, "the API to take the label", func(ctx context.Context) error { return api.MarkMaster(ctx, self.Host.Name, taints) })
+		},
+	}
+}
+
+// kubeconfigStep makes kubectl work for root, unless root has a kubeconfig of its own.
+func (r *run) kubeconfigStep() plan.Step {
+	link := r.Root.Path(RootKubeconfig)
+	return plan.Step{
+		Name: "kubeconfig", Change: "link " + RootKubeconfig + " to " + kubeadm.AdminConf,
+		Done: func(context.Context) (bool, error) {
+			_, err := os.Lstat(link)
+			return !errors.Is(err, fs.ErrNotExist), nil
+		},
+		Do: func(context.Context) error {
+			return errors.Join(os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(kubeadm.AdminConf, link))
+		},
+	}
+}
+
+// RootKubeconfig is where root's kubectl looks.
+const RootKubeconfig = "/root/.kube/config"

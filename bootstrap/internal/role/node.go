@@ -1,0 +1,284 @@
+package role
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/atomicfile"
+	"example.com/bootstrap/internal/fault"
+)
+
+const kubelet = "kubelet.service"
+
+// nodeSteps make a master or a worker a Kubernetes node.
+func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
+	self := r.current()
+	_, resolver := r.Machine.Resolver(r.needs)
+	steps := []plan.Step{
+		resolver.After("record"),
+		r.endpointStep().After("record"),
+		r.imageStep("images", workload.Containerd, firstImages(self)...).After(imports),
+		r.sandboxStep().After("images"),
+		r.programsStep("programs", "kubeadm", "kubelet").After(imports),
+		r.Machine.KubeletUnit(state.BinDir).After("programs", "binary"),
+		r.imageStep("pod-images", workload.Containerd, r.laterImages()...).After("images"),
+	}
+	beforeKubeadm := append([]string{host.StepResolver, host.StepKubeletUnit, "endpoint", "sandbox", workload.Proxy}, prepared...)
+	// The proxy is told the host's incarnation, which a master knows once it has registered.
+	knowsCluster := "record"
+	if self.Host.Role == spec.Master {
+		knowsCluster = "register"
+		register := plan.Step{Name: knowsCluster, Do: r.register}.After(workload.Agent)
+		if _, isMember := self.Member(); isMember {
+			register = register.After(workload.Etcd)
+		}
+		steps = append(steps, register)
+	}
+	steps = append(steps,
+		r.filesStep("proxy-config", "write "+state.ProxyConfig, hostfiles.Proxy).After(knowsCluster),
+		r.serviceStep(workload.Proxy).After("proxy-config", "own-image", "compose"),
+	)
+	works := plan.Step{Name: "node", Do: r.awaitNode}.After("kubelet", "pod-images")
+	if self.Host.Role == spec.Worker {
+		return append(steps, r.kubeadmStep("join the cluster with kubeadm", r.joinWorker).After(beforeKubeadm...).After("pod-images"), r.kubeletStep(), works)
+	}
+	return append(steps,
+		r.filesStep("keys", "place the Kubernetes CAs and keys in "+kubeadm.PKIDir, hostfiles.ControlPlane).After("register"),
+		r.kubeadmStep("start the control plane with kubeadm", r.startControlPlane).After(beforeKubeadm...).After("keys"),
+		r.kubeletStep(),
+		r.kubeconfigStep().After("kubeadm"),
+		plan.Step{Name: "api-server", Do: r.awaitAPIServer}.After("kubelet"),
+		r.clusterStep().After("api-server", "pod-images"),
+		r.markStep().After("api-server"),
+		works.After("cluster", "mark"),
+	)
+}
+
+func (r *run) endpointStep() plan.Step {
+	self := r.current()
+	name, _ := self.Cluster.Endpoint()
+	return plan.Step{
+		Name: "endpoint", Change: "keep " + name + " in /etc/hosts, pointing at this host's own way to the API",
+		Done: func(context.Context) (bool, error) {
+			return !self.Host.KeepsName || r.Machine.HasName(name, loopback()), nil
+		},
+		Do: func(context.Context) error { return r.Machine.KeepName(name, loopback()) },
+	}
+}
+
+// kubeadmStep is done only once kubeadm has run to its end, and its files are still there.
+func (r *run) kubeadmStep(change string, do func(context.Context, kubeadm.Node) error) plan.Step {
+	return plan.Step{
+		Name: "kubeadm", Change: change,
+		Done: func(context.Context) (bool, error) {
+			self := r.current()
+			paths := []string{kubeadm.KubeletConf, kubeadm.KubeletCert, kubeadm.KubeletDir + "/config.yaml"}
+			if self.Host.Role == spec.Master {
+				paths = append(paths, kubeadm.AdminConf)
+				for _, pod := range kubeadm.ControlPlane() {
+					paths = append(paths, kubeadm.ManifestDir+"/"+pod+".yaml")
+				}
+			}
+			for _, path := range paths {
+				if _, err := os.Lstat(r.Root.Path(path)); err != nil {
+					return false, nil
+				}
+			}
+			return self.Host.Joined, nil
+		},
+		Do: func(ctx context.Context) error {
+			node, err := r.node(ctx)
+			if err != nil {
+				return err
+			}
+			if err := r.startAfresh(ctx); err != nil {
+				return err
+			}
+			if err := do(ctx, node); err != nil {
+				return err
+			}
+			// kubeadm syncs nothing, and a record that outlived its files would hide their loss.
+			if err := r.syncKubeadmFiles(); err != nil {
+				return err
+			}
+			return r.update(func(h *state.Host) { h.Joined = true })
+		},
+	}
+}
+
+// startAfresh clears what a kubeadm that was cut short may have left. kubeadm would reuse any of it
+// unchecked. None of it is data: all is made again from the secrets.
+func (r *run) startAfresh(ctx context.Context) error {
+	if err := r.update(func(h *state.Host) { h.Joined = false }); err != nil {
+		return err
+	}
+	if err := errors.Join(r.project.Service(workload.Kubeadm).Stop(ctx), r.Machine.Stop(ctx, kubelet)); err != nil {
+		return err
+	}
+	patterns := []string{kubeadm.Dir + "/*.conf", kubeadm.PKIDir + "/apiserver.*", kubeadm.PKIDir + "/apiserver-kubelet-client.*",
+		kubeadm.PKIDir + "/front-proxy-client.*", kubeadm.KubeletDir + "/pki/kubelet*"}
+	if r.current().Host.Role == spec.Worker {
+		patterns = append(patterns, kubeadm.CACert)
+	}
+	return r.eachFile(patterns, os.Remove)
+}
+
+func (r *run) syncKubeadmFiles() error {
+	patterns := []string{kubeadm.Dir, kubeadm.Dir + "/*", kubeadm.Dir + "/*/*", kubeadm.KubeletDir, kubeadm.KubeletDir + "/*.yaml",
+		kubeadm.KubeletDir + "/*.env", kubeadm.KubeletDir + "/pki", kubeadm.KubeletDir + "/pki/*"}
+	// A file is synced the same way as a folder.
+	return r.eachFile(patterns, atomicfile.SyncDir)
+}
+
+func (r *run) eachFile(patterns []string, do func(string) error) error {
+	for _, pattern := range patterns {
+		paths, err := filepath.Glob(r.Root.Path(pattern))
+		for _, path := range paths {
+			if failed := do(path); !errors.Is(failed, fs.ErrNotExist) {
+				err = errors.Join(err, failed)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// node describes this host to kubeadm.
+func (r *run) node(ctx context.Context) (kubeadm.Node, error) {
+	self := r.current()
+	runtime, err := r.Machine.Runtime(ctx)
+	node := kubeadm.Node{
+		Name: self.Host.Name, Addresses: []netip.Addr{self.Host.Address}, CRISocket: host.ContainerdSocket, CgroupDriver: runtime.CgroupDriver,
+		Labels: r.opts.Labels, Taints: r.opts.Taints, ProviderID: r.opts.ProviderID,
+	}
+	if node.ResolvConf, _ = r.Machine.Resolver(r.needs); node.ResolvConf == "/etc/resolv.conf" {
+		node.ResolvConf = ""
+	}
+	if len(self.Cluster.PodSubnets()) > 1 {
+		other, ok := host.OtherFamily(self.Host.Address)
+		if !ok {
+			return node, fault.New(fmt.Sprintf("the cluster is dual-stack, and the link of %s has no address of the other family", self.Host.Address), "give it one")
+		}
+		node.Addresses = append(node.Addresses, other)
+	}
+	return node, err
+}
+
+func (r *run) joinWorker(ctx context.Context, node kubeadm.Node) error {
+	token, err := r.admission(ctx, node.Name, node.Addresses[0])
+	if err != nil {
+		return err
+	}
+	if err := hostfiles.Source(hostfiles.Proxy).Write(r.current()); err != nil {
+		return err
+	}
+	return r.join(ctx, node, token)
+}
+
+// join runs `kubeadm join`. A discovery file spares it the polling of token discovery.
+func (r *run) join(ctx context.Context, node kubeadm.Node, token string) error {
+	const discoveryFile, configFile = state.KubeadmDir + "/discovery.conf", state.KubeadmDir + "/join.yaml"
+	self := r.current()
+	api, err := r.Network.API(kubeadm.Endpoint(self.Cluster), self.KubernetesCA(), pki.Pair{})
+	if err != nil {
+		return err
+	}
+	if err := plan.Wait(ctx, "the API at "+kubeadm.Endpoint(self.Cluster), api.Ready); err != nil {
+		return err
+	}
+	discovery, err := kube.Kubeconfig(self.Cluster.Name, "https://"+kubeadm.Endpoint(self.Cluster), self.KubernetesCA(), "", nil)
+	if err != nil {
+		return err
+	}
+	config, err := kubeadm.JoinConfig(self.Cluster, node, self.Host.Role == spec.Master, discoveryFile, token)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(r.Root.Path(configFile)) }()
+	if err := errors.Join(atomicfile.Write(r.Root.Path(discoveryFile), discovery, 0o600), atomicfile.Write(r.Root.Path(configFile), config, 0o600)); err != nil {
+		return err
+	}
+	return r.explainKubelet(ctx, r.project.Kubeadm(ctx, kubeadm.Join(self.Cluster, configFile)))
+}
+
+func (r *run) kubeletStep() plan.Step {
+	return plan.Step{
+		Name: "kubelet", Change: "start the kubelet", Needs: []string{"kubeadm"},
+		Done: func(ctx context.Context) (bool, error) { return r.Machine.Active(ctx, kubelet) },
+		Do:   func(ctx context.Context) error { return r.Machine.Start(ctx, kubelet) },
+	}
+}
+
+// explainKubelet adds the last lines of a kubelet that is down, or of a control plane pod that crashed.
+func (r *run) explainKubelet(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	if logs := r.Machine.FailedPodLogs(ctx, "kube-", 8); logs != "" {
+		return fmt.Errorf("%w\n%s", err, workload.Indent(logs))
+	}
+	if active, _ := r.Machine.Active(ctx, kubelet); !active {
+		if journal := r.Machine.Journal(ctx, kubelet, 8); journal != "" {
+			return fmt.Errorf("%w; the kubelet is not running, and its last lines were:\n%s", err, workload.Indent(journal))
+		}
+	}
+	return err
+}
+
+// awaitNode asks with the kubelet's own credential through the node's proxy, which proves both.
+func (r *run) awaitNode(ctx context.Context) error {
+	self := r.current()
+	return plan.Wait(ctx, "node "+self.Host.Name, func(ctx context.Context) error {
+		return r.project.Service(workload.Proxy).Explain(ctx, r.explainKubelet(ctx, NodeWorks(ctx, r.Network, self)))
+	})
+}
+
+// NodeWorks checks once that this host's node works.
+func NodeWorks(ctx context.Context, network Network, self state.Self) error {
+	pair, err := os.ReadFile(self.Root.Path(kubeadm.KubeletCert))
+	if err != nil {
+		return err
+	}
+	machineID, err := os.ReadFile(self.Root.Path("/etc/machine-id"))
+	if err != nil {
+		return err
+	}
+	api, err := network.API(kube.ViaProxy(), self.KubernetesCA(), pki.Pair{Cert: string(pair), Key: string(pair)})
+	if err != nil {
+		return err
+	}
+	want := kube.Expect{MachineID: strings.TrimSpace(string(machineID)), Ready: self.Cluster.Network.Plugin != spec.None}
+	if !kubeadm.Skips(self.Cluster, "addon/kube-proxy") {
+		want.DaemonSets = append(want.DaemonSets, "kube-proxy")
+	}
+	if self.Cluster.Network.Plugin == spec.Flannel {
+		want.DaemonSets = append(want.DaemonSets, "bootstrap-net")
+	}
+	return api.NodeWorks(ctx, self.Host.Name, want)
+}
+
+// sameCA reports whether a file holds the first CA of a bundle.
+func sameCA(file, bundle []byte) bool {
+	a, errA := pki.Certificate(string(file))
+	b, errB := pki.Certificate(string(bundle))
+	return errA == nil && errB == nil && bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo)
+}

@@ -1,0 +1,143 @@
+package role
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// redeem presents the token to one master after another until one answers or refuses.
+func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, request peers.JoinRequest) (response peers.JoinResponse, err error) {
+	request.Token, request.Role = token.Encode(), token.Role
+	addresses := slices.Clone(token.Masters)
+	for _, m := range known {
+		addresses = append(addresses, m.Address)
+	}
+	slices.Sort(addresses)
+	addresses = slices.Compact(addresses)
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
+	// A VIP outlasts the masters that the token knew.
+	if endpoint, _ := (&spec.Cluster{Kubernetes: spec.Kubernetes{Endpoint: token.Endpoint}}).Endpoint(); token.Endpoint != "" && !slices.Contains(addresses, endpoint) {
+		addresses = append(addresses, endpoint)
+	}
+	var strangers doubt
+	err = plan.Wait(ctx, "a master to take the token", func(ctx context.Context) error {
+		var causes []string
+		ours, foreign := false, false
+		for _, address := range addresses {
+			var err error
+			if response, err = env.Network.Join(ctx, token.CAPin, address, request); err == nil {
+				return nil
+			} else if agent.Refused(err) {
+				return plan.Permanent(fmt.Errorf("the master at %s refused: %w", address, err))
+			}
+			ours = ours || errors.As(err, new(*agent.Error))
+			foreign = foreign || errors.Is(err, agent.ErrOtherCA) || errors.Is(err, agent.ErrNotMaster)
+			causes = append(causes, fmt.Sprintf("%s: %v", address, err))
+		}
+		slices.Sort(causes)
+		err := errors.New(strings.Join(causes, "; "))
+		if foreign && !ours {
+			return strangers.raise(fault.WithHint(fmt.Errorf("no server proved to be a master of the token's cluster, so the token was not sent: %w", err),
+				"use a token of the cluster that runs at these addresses"))
+		}
+		strangers.clear()
+		return err
+	})
+	return response, err
+}
+
+// receive fetches a master's or etcd host's spec and secrets. given is the host's own cluster file, or nil.
+func receive(ctx context.Context, env Env, opts Options, self state.Self, given *spec.Cluster) (_ state.Self, files seeds, err error) {
+	response, err := redeem(ctx, env, opts.Token, nil, peers.JoinRequest{})
+	if err != nil {
+		return self, files, err
+	}
+	if self, err = self.With(response.Config); err != nil {
+		return self, files, err
+	}
+	if given != nil {
+		if diff := spec.Diff(given, self.Cluster); len(diff) > 0 && response.Config.Generation == 0 {
+			return self, files, otherFile("the master that took the token", diff)
+		}
+		warnOfDifferences(ctx, given, self.Cluster)
+	}
+	if opts.Role == spec.Master {
+		return self, files, nil
+	}
+	me, _, err := findHost(ctx, env, self.Cluster, opts.Role, opts.ID)
+	if err != nil {
+		return self, files, err
+	}
+	if response, err = redeem(ctx, env, opts.Token, nil, peers.JoinRequest{ID: me.ID}); err != nil {
+		return self, files, err
+	}
+	self, err = self.With(response.Config)
+	return self, files, err
+}
+
+// resolveWorker gets a worker its cluster's spec. One that has joined needs no token and no master,
+// unless its token names masters that it has never heard of.
+func resolveWorker(ctx context.Context, env Env, opts Options, self state.Self) (state.Self, error) {
+	token, joined := opts.Token, self.Host.Joined
+	switch {
+	case token == nil && joined:
+		return self, nil
+	case token == nil:
+		return self, errNoToken()
+	case joined && token.CAPin != self.Config.AgentCA:
+		return self, fault.New("this host is a worker of cluster "+self.Cluster.Name+", and the token is another cluster's",
+			"nothing was changed; to move it there, run `bootstrap reset` first")
+	case joined && slices.ContainsFunc(self.Cluster.Masters, func(m spec.Host) bool { return slices.Contains(token.Masters, m.Address) }):
+		return self, nil
+	case !token.Expires.IsZero() && time.Now().After(token.Expires):
+		return self, fault.WithHint(fmt.Errorf("%w on %s, by this host's clock", pki.ErrTokenExpired, token.Expires.Format(time.RFC3339)),
+			"make a new one on a master: bootstrap token create")
+	}
+	response, err := redeem(ctx, env, token, nil, peers.JoinRequest{})
+	if err != nil {
+		return self, err
+	}
+	if !self.Host.Incarnation.Admits(response.Incarnation) && joined {
+		return self, otherIncarnation(self.Host.Incarnation, response.Incarnation)
+	}
+	self.Host.Incarnation = response.Incarnation
+	return self.With(response.Config)
+}
+
+func errNoToken() error {
+	return fault.Usage(fault.New("a worker needs a token", "give --token or --token-file: worker.token from `bootstrap init`, or `bootstrap token create` on a master"))
+}
+
+func otherIncarnation(ours, theirs *state.Incarnation) error {
+	return plan.Permanent(fault.New(fmt.Sprintf("this host belongs to incarnation %s, and the cluster is now %s, which was not restored from it", ours.Name(), theirs.Name()),
+		"run `bootstrap reset --force --yes` here to join the new one"))
+}
+
+// admission fetches a worker's credential for kubeadm.
+func (r *run) admission(ctx context.Context, name string, address netip.Addr) (string, error) {
+	if r.opts.Token == nil {
+		return "", errNoToken()
+	}
+	response, err := redeem(ctx, r.Env, r.opts.Token, r.current().Cluster.Masters, peers.JoinRequest{Name: name, Address: address})
+	if err != nil {
+		return "", err
+	}
+	if response.Config.Cluster != r.current().Config.Cluster {
+		return "", r.supersede(response.Config)
+	}
+	return response.BootstrapToken, r.remember(response.Incarnation)
+}

@@ -1,0 +1,149 @@
+package state
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Host is what a host remembers about itself. Only the holder of the host's lock writes it.
+type Host struct {
+	// Role is empty on a host that no role command has changed.
+	Role spec.Role `json:"role"`
+	// ID is 0 on a worker.
+	ID      int        `json:"id,omitempty"`
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+	// Incarnation is nil until the host belongs to one.
+	Incarnation *Incarnation `json:"incarnation,omitempty"`
+	// Engine is the one that was chosen at first, so that installing Docker later moves nothing.
+	Engine string `json:"engine"`
+	// Joined is set once kubeadm has finished on this host.
+	Joined bool `json:"joined,omitempty"`
+	// KeepsName is set where the endpoint's name did not resolve and so lives in /etc/hosts.
+	KeepsName bool `json:"keepsName,omitempty"`
+	// CheckOnly is set where the user prepares the host, so that no boot changes it either.
+	CheckOnly bool `json:"checkOnly,omitempty"`
+}
+
+// Identity is how a master or etcd host is known to the agents.
+func (h Host) Identity() pki.Identity { return pki.Identity{Role: h.Role, ID: h.ID} }
+
+// Host reads the host's record.
+func (r Root) Host() (Host, error) { return load[Host](r.Path(HostFile)) }
+
+// SaveHost replaces the host's record.
+func (r Root) SaveHost(h Host) error { return save(r.Path(HostFile), h) }
+
+// Config is the cluster's own spec and secrets, as far as this host may hold them.
+type Config struct {
+	// Generation is 0 until the cluster has formed. From then on a host's files only seed it.
+	Generation int64  `json:"generation"`
+	Cluster    string `json:"cluster"`
+	// Secrets is empty on a worker, and holds no CA key on an etcd host.
+	Secrets string `json:"secrets,omitempty"`
+	// A worker has these in their place: the Kubernetes CA as PEM, and the agents' CA's fingerprint.
+	KubernetesCA string `json:"kubernetesCA,omitempty"`
+	AgentCA      string `json:"agentCA,omitempty"`
+}
+
+// NewConfig encodes a spec and its secrets, which may be nil.
+func NewConfig(generation int64, c *spec.Cluster, s *pki.Secrets) (Config, error) {
+	cluster, err := c.Marshal()
+	var secrets []byte
+	if err == nil && s != nil {
+		secrets, err = s.Marshal()
+	}
+	return Config{Generation: generation, Cluster: string(cluster), Secrets: string(secrets)}, err
+}
+
+// Open decodes the spec and the secrets, which are nil on a worker.
+func (c Config) Open() (*spec.Cluster, *pki.Secrets, error) {
+	cluster, _, err := spec.Parse("the cluster's stored spec", []byte(c.Cluster))
+	if err != nil || c.Secrets == "" {
+		return cluster, nil, err
+	}
+	secrets, err := pki.ParseSecrets("the cluster's stored secrets", []byte(c.Secrets))
+	return cluster, secrets, err
+}
+
+// Config reads the host's copy of the cluster's spec and secrets.
+func (r Root) Config() (Config, error) { return load[Config](r.Path(ConfigFile)) }
+
+// SaveConfig replaces that copy.
+func (r Root) SaveConfig(c Config) error { return save(r.Path(ConfigFile), c) }
+
+// Self is a host that has a role, with its cluster's spec and secrets.
+type Self struct {
+	Root   Root
+	Host   Host
+	Config Config
+	// Cluster and Secrets are Config, decoded.
+	Cluster *spec.Cluster
+	Secrets *pki.Secrets
+}
+
+// With returns s under another spec and secrets.
+func (s Self) With(config Config) (_ Self, err error) {
+	s.Config = config
+	s.Cluster, s.Secrets, err = config.Open()
+	return s, err
+}
+
+// KubernetesCA is the bundle that API servers are checked against.
+func (s Self) KubernetesCA() []byte {
+	if s.Secrets == nil {
+		return []byte(s.Config.KubernetesCA)
+	}
+	return s.Secrets.Kubernetes.Bundle()
+}
+
+// ErrNoRole is the error of Self on a host that no role command has changed.
+var ErrNoRole = errors.New("this host is in no cluster")
+
+// Self reads the host's record and its copy of the spec and secrets.
+func (r Root) Self() (Self, error) {
+	s := Self{Root: r}
+	config, err := r.Config()
+	if err != nil {
+		return s, err
+	}
+	if s.Host, err = r.Host(); err != nil {
+		return s, err
+	}
+	if s.Host.Role == "" || config.Cluster == "" {
+		return s, fault.WithHint(ErrNoRole, "run this on a master, or run `bootstrap master`, `etcd` or `worker` here first")
+	}
+	return s.With(config)
+}
+
+// Member returns this host as an etcd member, if it is declared as one.
+func (s Self) Member() (spec.Host, bool) {
+	if s.Cluster.Etcd.External != nil || s.Host.Role != MemberRole(s.Cluster) {
+		return spec.Host{}, false
+	}
+	return s.Cluster.Host(s.Host.Role, s.Host.ID)
+}
+
+// MemberRole is the role of the hosts that run c's etcd.
+func MemberRole(c *spec.Cluster) spec.Role {
+	if len(c.Etcd.Hosts) > 0 {
+		return spec.EtcdRole
+	}
+	return spec.Master
+}
+
+// Forget removes the records of the host's role. The token ledger stays: revocations only accumulate.
+func (r Root) Forget() error {
+	for _, path := range []string{ConfigFile, HostFile} {
+		if err := os.Remove(r.Path(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}

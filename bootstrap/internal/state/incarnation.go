@@ -1,0 +1,55 @@
+package state
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+)
+
+// Incarnation is one formation or restore of etcd.
+type Incarnation struct {
+	// ID is etcd's cluster token.
+	ID       string    `json:"id"`
+	Founders []Founder `json:"founders,omitempty"`
+	// Lineage lists the incarnations that this one succeeds by restore, oldest first.
+	Lineage []string `json:"lineage,omitempty"`
+}
+
+// Founder is a member that was empty when its incarnation formed.
+type Founder struct {
+	ID      int    `json:"id"`
+	PeerURL string `json:"peerURL"`
+	Nonce   string `json:"nonce"`
+}
+
+// Form returns the formation record of these founders. Every host that saw the same nonces computes
+// the same record, so none has to be elected to write it.
+func Form(founders []Founder) *Incarnation {
+	founders = slices.SortedFunc(slices.Values(founders), func(a, b Founder) int { return cmp.Compare(a.ID, b.ID) })
+	h := sha256.New()
+	for _, f := range founders {
+		_, _ = fmt.Fprintf(h, "%d %q %q\n", f.ID, f.PeerURL, f.Nonce)
+	}
+	return &Incarnation{ID: hex.EncodeToString(h.Sum(nil)[:16]), Founders: founders}
+}
+
+// Name is the ID, or "" for none.
+func (i *Incarnation) Name() string {
+	if i == nil {
+		return ""
+	}
+	return i.ID
+}
+
+// Holds reports whether the record lists this nonce.
+func (i *Incarnation) Holds(nonce string) bool {
+	return i != nil && slices.ContainsFunc(i.Founders, func(f Founder) bool { return f.Nonce == nonce })
+}
+
+// Admits reports whether a host of incarnation i may deal with one of other: either has none yet, they
+// are the same, or other succeeds i by restore.
+func (i *Incarnation) Admits(other *Incarnation) bool {
+	return i == nil || other == nil || i.ID == other.ID || slices.Contains(other.Lineage, i.ID)
+}

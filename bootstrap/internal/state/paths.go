@@ -1,0 +1,50 @@
+package state
+
+import "path/filepath"
+
+// Where things lie on a host.
+const (
+	ConfigDir   = "/etc/bootstrap"
+	ClusterFile = ConfigDir + "/cluster.yaml"
+	SecretsFile = ConfigDir + "/secrets.yaml"
+	ComposeFile = ConfigDir + "/compose.yaml"
+	// OverrideFile is the user's.
+	OverrideFile = ConfigDir + "/compose.override.yaml"
+
+	// A .pem file holds a certificate and its key, so that one rename replaces both.
+	PKIDir     = ConfigDir + "/pki"
+	EtcdPKIDir = PKIDir + "/etcd"
+	EtcdCA     = EtcdPKIDir + "/ca.crt"
+	EtcdMember = EtcdPKIDir + "/member.pem"
+	// The API server's pod mounts this folder, so the member's key is not in it.
+	ClientPKIDir   = PKIDir + "/etcd-client"
+	ClientCA       = ClientPKIDir + "/ca.crt"
+	ClientPair     = ClientPKIDir + "/client.pem"
+	AgentCA        = PKIDir + "/agent/ca.crt"
+	AgentPair      = PKIDir + "/agent/agent.pem"
+	EncryptionFile = PKIDir + "/encryption/config.yaml"
+
+	Dir         = "/var/lib/bootstrap"
+	LockFile    = Dir + "/lock"
+	LogDir      = Dir + "/logs"
+	KubeadmDir  = Dir + "/kubeadm"
+	ProxyDir    = Dir + "/proxy"
+	ProxyConfig = ProxyDir + "/config.json"
+	ProxyState  = ProxyDir + "/state/masters.json"
+
+	HostFile   = Dir + "/host.json"
+	ConfigFile = Dir + "/config.json"
+	ledgerFile = Dir + "/tokens.json"
+
+	BinDir = "/usr/local/bin"
+	Binary = BinDir + "/bootstrap"
+)
+
+// Root is the folder that holds a host's files: Local, or a stand-in for it.
+type Root string
+
+// Local is the root of the host that this process runs on.
+const Local Root = "/"
+
+// Path returns where a host's path lies under r.
+func (r Root) Path(path string) string { return filepath.Join(string(r), path) }

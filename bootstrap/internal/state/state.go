@@ -1,0 +1,66 @@
+// Package state is what a host stores about itself and its cluster: where each file lies, and the
+// versioned records that outlive a command.
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"example.com/bootstrap/internal/atomicfile"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Version is the format of every record that this release writes.
+const Version = 1
+
+// envelope puts the format's version beside a record, so that no record can be written without one.
+type envelope[T any] struct {
+	Version int `json:"version"`
+	Record  T   `json:"record"`
+}
+
+// Encode returns a record in its stored form.
+func Encode[T any](record T) ([]byte, error) {
+	data, err := json.MarshalIndent(envelope[T]{Version, record}, "", "  ")
+	return append(data, '\n'), err
+}
+
+// Decode reads what Encode wrote. Its errors quote nothing, since a record may hold secrets.
+func Decode[T any](name string, data []byte) (record T, err error) {
+	var e envelope[json.RawMessage]
+	damaged := fault.New(name+" is damaged", "put back a copy of it, or run `bootstrap reset` and join this host again")
+	if json.Unmarshal(data, &e) != nil || e.Version < 1 {
+		return record, damaged
+	}
+	if e.Version > Version {
+		return record, fault.New(fmt.Sprintf("%s has format %d, and this release reads up to %d", name, e.Version, Version),
+			"use the release of bootstrap that wrote it, or a later one")
+	}
+	if json.Unmarshal(e.Record, &record) != nil {
+		return record, damaged
+	}
+	return record, nil
+}
+
+// load returns the zero record where there is no file.
+func load[T any](path string) (record T, err error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return record, nil
+	}
+	if err != nil {
+		return record, err
+	}
+	return Decode[T](path, data)
+}
+
+func save[T any](path string, record T) error {
+	data, err := Encode(record)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, data, 0o600)
+}

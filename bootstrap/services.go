@@ -1,0 +1,37 @@
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"syscall"
+
+	"example.com/bootstrap/bootstrap/internal/daemon"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// Agent is this host's agent. It runs until ctx ends.
+func Agent(ctx context.Context, release string, log *slog.Logger) error {
+	return daemon.New(state.Local, release, log).Run(ctx)
+}
+
+// StartEtcd replaces this process with etcd, if the member has its data or may start without.
+func StartEtcd(argv []string) error {
+	argv, err := member.StartCommand(argv)
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("run %s: %w", argv[0], syscall.Exec(argv[0], argv, os.Environ()))
+}
+
+// Boot puts back what a node needs and a reboot or a clean-up may have undone.
+func Boot(ctx context.Context) error {
+	if err := role.Boot(ctx, role.Local()); !errors.Is(err, state.ErrNoRole) {
+		return err
+	}
+	return nil
+}

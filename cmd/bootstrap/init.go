@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap"
+)
+
+// dockerRun is how the help and the printed commands start the image on a host.
+const dockerRun = "docker run --rm -v /var/run/docker.sock:/var/run/docker.sock bootstrap"
+
+func initCommand() command {
+	return command{
+		name:    "init",
+		summary: "Write a new cluster's file, secrets, worker token and recovery key",
+		details: "It dials nothing and never overwrites a file.",
+		example: `docker run --rm -v "$PWD":/work bootstrap init --masters 10.0.0.11,10.0.0.12,10.0.0.13` + "\n" + dockerRun + " master --id 1",
+		setup: func(c *call) action {
+			var o bootstrap.InitOptions
+			c.flags.StringSliceVar(&o.Masters, "masters", nil, "the masters' `ADDRESSES`, with commas between")
+			c.flags.StringSliceVar(&o.Etcd, "etcd", nil, "the `ADDRESSES` of dedicated etcd hosts (default: etcd runs on the masters)")
+			c.flags.StringVar(&o.Endpoint, "endpoint", "", "a VIP, balancer or name for the API, as `HOST[:PORT]` (default: each node's own proxy)")
+			c.flags.StringVar(&o.Name, "name", "", "the cluster's `NAME`")
+			c.flags.StringVarP(&o.ClusterFile, "file", "f", "", "make only the secrets, for this cluster `FILE`")
+			c.flags.StringVar(&o.PKIDir, "pki", "", "use the CAs in this `DIR`, and make only what it lacks")
+			c.flags.StringVar(&o.Dir, "dir", ".", "write to this `DIR`")
+			ttl := c.ttlFlag(365 * 24 * time.Hour)
+			dryRun := c.dryRunFlag()
+			c.outputFlag()
+			return func(ctx context.Context) error {
+				o.TokenTTL, o.DryRun = time.Duration(*ttl), *dryRun
+				result, err := bootstrap.Init(ctx, o)
+				if err != nil {
+					return err
+				}
+				return report(c, result, func() { printInit(c, result) })
+			}
+		},
+	}
+}
+
+func printInit(c *call, r *bootstrap.InitResult) {
+	if r.DryRun {
+		c.printf("Would write %s.\n", strings.Join(r.Files, ", "))
+		return
+	}
+	c.printf("Wrote %s.\n\nKeep recovery.key somewhere else: it alone opens the backups.\n", strings.Join(r.Files, ", "))
+	c.printf("Put the cluster file and secrets.yaml in /etc/bootstrap on each master")
+	if strings.HasPrefix(r.Commands[len(r.Commands)-1].Command, "etcd") {
+		c.printf(", and etcd.token on each etcd host")
+	}
+	c.printf(".\nThen run, in any order:\n")
+	for _, h := range r.Commands {
+		c.printf("\n  # on %s\n  %s %s\n", h.Address, dockerRun, h.Command)
+	}
+	c.printf("\n  # on each worker\n  %s worker --token %s\n", dockerRun, r.WorkerToken)
+}
