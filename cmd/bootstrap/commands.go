@@ -8,6 +8,7 @@ func commands() []command {
 		masterCommand(),
 		etcdCommand(),
 		workerCommand(),
+		importCommand(),
 		versionCommand(),
 		bundleCreateCommand(),
 		bundleVerifyCommand(),

@@ -46,6 +46,19 @@ func (s *Service) Process(tree source.Tree, notes *source.Notes) (*Process, erro
 	return p, p.unwrap(tree)
 }
 
+// Unitless returns the process that an environment file makes where its unit is not known. A variable
+// that holds flags, such as ETCD_OPTS, is taken to be passed to the program.
+func Unitless(env Environment, notes *source.Notes) *Process {
+	p := &Process{Argv: []source.Text{{}}, Env: env, Dir: "/", Used: map[string]bool{}}
+	for _, v := range env.Effective() {
+		if strings.HasPrefix(strings.TrimSpace(v.Value), "--") {
+			p.Argv = append(p.Argv, p.expand(source.Text{Value: "$" + v.Name}, notes)...)
+			notes.Add(source.Gap, v.Place, v.Name, "give the unit too", "is taken to be passed to etcd as its flags")
+		}
+	}
+	return p
+}
+
 // command splits ExecStart into words and then expands variables, as systemd does.
 func (s *Service) command(p *Process, o Option, notes *source.Notes) error {
 	words, err := splitWords(o.Value, true)

@@ -132,11 +132,14 @@ func (s *Service) Option(key string) Option {
 	return Option{}
 }
 
-// Mentions reports whether the command or a variable holds word, in any case.
-func (s *Service) Mentions(word string) bool {
-	has := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
-	return slices.ContainsFunc(s.execStart, func(o Option) bool { return has(o.Value) }) ||
-		slices.ContainsFunc(s.environment, func(v Variable) bool { return has(v.Name) })
+// Runs reports whether the service has a command whose program, or a path in whose shell script, is
+// one that match accepts.
+func (s *Service) Runs(match func(program string) bool) bool {
+	return slices.ContainsFunc(s.execStart, func(o Option) bool {
+		words := strings.FieldsFunc(o.Value, func(r rune) bool { return strings.ContainsRune(blanks+`"';`, r) })
+		return len(words) > 0 && match(words[0]) ||
+			slices.ContainsFunc(words, func(w string) bool { return strings.HasPrefix(w, "/") && strings.Contains(w, "bin/") && match(w) })
+	})
 }
 
 // environ returns the service's variables, and the local files that it read. Files override
