@@ -1,6 +1,7 @@
 package legacy
 
 import (
+	"bytes"
 	"cmp"
 	"path/filepath"
 	"slices"
@@ -90,6 +91,9 @@ func (a *assembly) services() ([]service, error) {
 		}
 		if err != nil {
 			return nil, err
+		}
+		if in.kind == unitFile && len(bytes.TrimSpace(in.data)) == 0 {
+			return nil, source.Place{File: in.path}.Refuse("give the unit that really runs etcd", "the unit is empty, which systemd takes as masked")
 		}
 		*a.notes = append(*a.notes, notes...)
 		a.markUsed(files...)

@@ -41,11 +41,13 @@ func (s setting) check() error {
 		return s.refuse("move the comment to a line of its own", "systemd takes the # and what follows it as part of the value")
 	case strings.ContainsAny(s.value, "“”„‘’"):
 		return s.refuse(`replace them with plain quotes (")`, "has typographic quotes, which become part of the value")
-	case strings.ContainsFunc(s.value, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }):
+	case strings.ContainsFunc(s.value, isInvisible):
 		return s.refuse("check its quotes, and type the value again", "holds a line break, an invisible character or one that is not UTF-8")
 	}
 	return nil
 }
+
+func isInvisible(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
 
 // builder turns settings into a Member's fields. What it doesn't take stays in rest.
 type builder struct {

@@ -47,7 +47,7 @@ var signatures = []struct {
 	{kubeadmFile, regexp.MustCompile(`(?m)^[^#\n]*(apiVersion\W+(kubeadm|kubelet\.config|kubeproxy\.config)\.k8s\.io/|kind\W+(Cluster|Init|Join|Kubelet|KubeProxy)Configuration\b)`)},
 	{calicoFile, regexp.MustCompile(`(?m)^[^#\n]*image\W.*calico/node\b`)},
 	{environmentFile, regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(name|data-dir|initial-cluster|listen-client-urls)\b)`)},
-	{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|hosts|names|algo)["'”]\s*:`)},
+	{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|hosts|names|algo)["'”]\s*:`)},
 	{etcdFile, regexp.MustCompile(`(?m)(^|[{,])[\s\pZ]*["']?(data-dir|initial-cluster|(listen|advertise|initial-advertise)-(client|peer)-urls|(client|peer)-transport-security)["']?\s*:`)},
 }
 

@@ -162,7 +162,9 @@ func (doc *document) read() {
 		doc.refuse(doc.root, "start each document with apiVersion and kind", "this document has no kind")
 		return
 	default:
-		if strings.HasPrefix(version, kubeadmGroup) && doc.kind != "ResetConfiguration" && doc.kind != "UpgradeConfiguration" {
+		group, _, _ := strings.Cut(version, ".")
+		others := []string{"ResetConfiguration", "UpgradeConfiguration", "CredentialProviderConfig"}
+		if slices.Contains([]string{"kubeadm", "kubelet", "kubeproxy"}, group) && !slices.Contains(others, doc.kind) {
 			doc.refuse(doc.root, "check the spelling, and use a file of v1beta2 or later", "%q is no kind of kubeadm's", doc.kind)
 		}
 		doc.note(source.Dropped, doc.root, doc.kind, "", "a cluster file holds no document of this kind")
@@ -205,6 +207,8 @@ func (doc *document) single(path string, n *yaml.Node) string {
 		doc.refuse(n, "write one value", "%s must be a single value", path)
 	case unexpandedPattern.MatchString(n.Value):
 		doc.refuse(n, "give the file that the script wrote, or write the value out", "%s holds a variable or placeholder that was never expanded", path)
+	case strings.ContainsFunc(strings.TrimSpace(n.Value), isInvisible):
+		doc.refuse(n, "type the value again", "%s holds a line break or an invisible character", path)
 	default:
 		return strings.TrimSpace(n.Value)
 	}
