@@ -110,8 +110,8 @@ func (o InitOptions) cluster(ctx context.Context) (*spec.Cluster, error) {
 		return list
 	}
 	c := &spec.Cluster{Name: o.Name, Masters: hosts(o.Masters), Etcd: spec.Etcd{Hosts: hosts(o.Etcd)}, Kubernetes: spec.Kubernetes{Endpoint: o.Endpoint}}
-	c.PickFreeRanges()
 	c.SetDefaults()
+	c.PickFreeRanges()
 	warnings, err := c.Validate()
 	for _, w := range warnings {
 		plan.Warnf(ctx, "%s", w)

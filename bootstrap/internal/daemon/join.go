@@ -37,11 +37,7 @@ func (j *joins) api(self state.Self) (*kube.Client, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if now := time.Now(); j.client == nil || now.After(j.renewAt) || string(j.client.Config.CAData) != string(self.KubernetesCA()) {
-		admin, err := kube.Admin(self.Secrets, now)
-		if err != nil {
-			return nil, err
-		}
-		client, err := kube.Connect(kube.ViaProxy(), self.KubernetesCA(), admin)
+		client, err := kube.AdminOf(self.Secrets, kube.ViaProxy())
 		if err != nil {
 			return nil, err
 		}

@@ -121,3 +121,12 @@ func gone(err error) error {
 	}
 	return err
 }
+
+// AdminOf connects as Admin.
+func AdminOf(s *pki.Secrets, hostPort string) (*Client, error) {
+	admin, err := Admin(s, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return Connect(hostPort, s.Kubernetes.Bundle(), admin)
+}

@@ -23,6 +23,9 @@ func resolve(ctx context.Context, env Env, opts Options) (self state.Self, files
 	} else if err != nil {
 		return self, files, err
 	}
+	if self.Host.Leaving {
+		return self, files, fault.New("a reset of this host was cut short", "run `bootstrap reset --yes` again first")
+	}
 	if h := self.Host; h.Role != opts.Role || opts.ID != 0 && h.ID != 0 && h.ID != opts.ID {
 		if h.Incarnation != nil {
 			return self, files, fault.Usage(fault.New(fmt.Sprintf("this host is already %s of cluster %s", describe(h), self.Cluster.Name),

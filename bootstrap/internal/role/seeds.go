@@ -60,8 +60,8 @@ func oneHostCluster() (*spec.Cluster, error) {
 		return nil, err
 	}
 	c.Masters = []spec.Host{{ID: 1, Address: address.String()}}
-	c.PickFreeRanges()
 	c.SetDefaults()
+	c.PickFreeRanges()
 	_, err = c.Validate()
 	return c, err
 }

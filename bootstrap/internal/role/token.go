@@ -141,3 +141,16 @@ func (r *run) admission(ctx context.Context, name string, address netip.Addr) (s
 	}
 	return response.BootstrapToken, r.remember(response.Incarnation)
 }
+
+// Leave has a master remove this worker's Node.
+func Leave(ctx context.Context, self state.Self, token *pki.Token) (err error) {
+	client := agent.NewPinnedClient(token.CAPin)
+	defer client.Close()
+	request := peers.JoinRequest{Token: token.Encode(), Name: self.Host.Name, Address: self.Host.Address}
+	for _, m := range self.Cluster.Masters {
+		if _, err = agent.Call(ctx, client, agentAt(m.Address), peers.Leave(), request); err == nil || agent.Refused(err) {
+			break
+		}
+	}
+	return err
+}

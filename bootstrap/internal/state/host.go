@@ -27,6 +27,8 @@ type Host struct {
 	Joined bool `json:"joined,omitempty"`
 	// KeepsName is set where the endpoint's name did not resolve and so lives in /etc/hosts.
 	KeepsName bool `json:"keepsName,omitempty"`
+	// Leaving is set once a reset has taken the host out of its cluster, and has only local work left.
+	Leaving bool `json:"leaving,omitempty"`
 	// CheckOnly is set where the user prepares the host, so that no boot changes it either.
 	CheckOnly bool `json:"checkOnly,omitempty"`
 }

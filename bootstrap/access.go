@@ -1,0 +1,115 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// master returns this host, which must be a master.
+func master() (state.Self, error) {
+	self, err := state.Local.Self()
+	if err == nil && self.Host.Role != spec.Master {
+		err = fault.New("only a master can do this, and this host's role is "+string(self.Host.Role), "run the command on a master")
+	}
+	return self, err
+}
+
+// Kubeconfig returns an administrator's kubeconfig that works from another machine. server overrides
+// the API's URL.
+func Kubeconfig(server string) ([]byte, error) {
+	self, err := master()
+	if err != nil {
+		return nil, err
+	}
+	c := self.Cluster
+	if u, err := url.Parse(server); server != "" && (err != nil || u.Scheme != "https" || u.Host == "") {
+		return nil, fault.Usage(fault.New(fmt.Sprintf("--server %q is not an https URL", server), "write it as https://HOST:PORT"))
+	}
+	// The node-local proxy, and a name that lives in the nodes' /etc/hosts, work only on a node.
+	address := kubeadm.Endpoint(c)
+	if me, _ := c.Host(spec.Master, self.Host.ID); c.Kubernetes.Endpoint == "" || self.Host.KeepsName {
+		address = me.HostPort(spec.APIServerPort)
+	}
+	// Unlike system:masters, this group has its rights from a binding, which can be taken away.
+	leaf := pki.Leaf{CommonName: "kubernetes-admin", Organizations: []string{"kubeadm:cluster-admins"}, Client: true}
+	pair, err := self.Secrets.Kubernetes.Issue(leaf, c.PKI, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return kube.Kubeconfig(c.Name, cmp.Or(server, "https://"+address), self.KubernetesCA(), c.Name+"-admin",
+		&api.AuthInfo{ClientCertificateData: []byte(pair.Cert), ClientKeyData: []byte(pair.Key)})
+}
+
+// EtcdctlEnv returns the variables with which etcdctl reaches the cluster from this host.
+func EtcdctlEnv() (map[string]string, error) {
+	self, err := state.Local.Self()
+	if err != nil {
+		return nil, err
+	}
+	if self.Host.Role == spec.Worker {
+		return nil, fault.New("a worker has no access to etcd", "run the command on a master or an etcd host")
+	}
+	files := member.ClientFiles(self)
+	env := map[string]string{
+		"ETCDCTL_ENDPOINTS": strings.Join(self.Cluster.EtcdEndpoints(), ","),
+		"ETCDCTL_CACERT":    files.CA, "ETCDCTL_CERT": files.Cert, "ETCDCTL_KEY": files.Key,
+	}
+	// Older ones speak the v2 API unless told, and newer ones warn of the variable.
+	if !self.Cluster.Etcd.Version.AtLeast(3, 4) {
+		env["ETCDCTL_API"] = "3"
+	}
+	return env, nil
+}
+
+// NodeRemoval is the result of RemoveNode.
+type NodeRemoval struct {
+	Node string `json:"node"`
+	// Changed is false where there was no such node.
+	Changed bool `json:"changed"`
+	DryRun  bool `json:"dryRun"`
+}
+
+// RemoveNode clears a dead worker from the cluster. One whose kubelet still reports needs force.
+func RemoveNode(ctx context.Context, name string, force, dryRun bool) (NodeRemoval, error) {
+	result := NodeRemoval{Node: name, DryRun: dryRun}
+	self, err := master()
+	if err != nil {
+		return result, err
+	}
+	client, err := kube.AdminOf(self.Secrets, kube.ViaProxy())
+	if err != nil {
+		return result, err
+	}
+	node, err := client.Node(ctx, name)
+	if err != nil {
+		return result, err
+	}
+	if result.Changed = node != nil; node == nil {
+		plan.Infof(ctx, "there is no node %s", name)
+	} else if kube.IsMaster(node) {
+		return result, fault.New(name+" is a master", "rebuild it and run its command again, or take it out of the cluster file and run `bootstrap apply`")
+	} else if alive, err := client.Alive(ctx, node, time.Now()); err != nil || alive && !force {
+		return result, cmp.Or(err, fault.WithHint(errors.New("the kubelet of "+name+" has reported in the last 40s"),
+			"drain it and run `bootstrap reset --yes` there; or, if it has just died, add --yes"))
+	}
+	if dryRun {
+		return result, nil
+	}
+	return result, client.RemoveNode(ctx, name)
+}

@@ -1,0 +1,202 @@
+// Package retire takes a host out of its cluster, so that it can join this one or another again.
+package retire
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Options is what the user asked for.
+type Options struct {
+	// Yes is the user's word for the reset itself.
+	Yes bool
+	// Force goes ahead where the member can't leave, or the cluster can't spare it.
+	Force      bool
+	DeleteData bool
+	// Token lets a worker remove its Node, which its kubelet may not do.
+	Token  *pki.Token
+	DryRun bool
+}
+
+// Result lists what was undone. It is empty on a host that is in no cluster.
+type Result struct {
+	DryRun bool           `json:"dryRun"`
+	Steps  []plan.Outcome `json:"steps"`
+}
+
+// Run resets this host. Its record goes last, so a reset that was cut short can be run again.
+func Run(ctx context.Context, env role.Env, machine *host.Host, opts Options) (*Result, error) {
+	defer env.Engines.Close()
+	result := &Result{DryRun: opts.DryRun, Steps: []plan.Outcome{}}
+	if !opts.DryRun {
+		unlock, err := host.Lock(env.Root.Path(state.LockFile))
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+	}
+	self, err := env.Root.Self()
+	if errors.Is(err, state.ErrNoRole) {
+		return result, nil
+	} else if err != nil {
+		return nil, err
+	}
+	r := reset{env, machine, self, opts}
+	steps, err := r.steps(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case opts.DryRun:
+		result.Steps, err = plan.Preview(ctx, steps)
+	case !opts.Yes:
+		return nil, fault.Usage(fault.New(fmt.Sprintf("this takes %s out of cluster %s and stops all its pods", self.Host.Name, self.Cluster.Name),
+			"add --yes to go ahead, or --dry-run to see each step"))
+	default:
+		result.Steps, err = plan.Run(ctx, steps)
+	}
+	return result, err
+}
+
+type reset struct {
+	env     role.Env
+	machine *host.Host
+	self    state.Self
+	opts    Options
+}
+
+func (r reset) steps(ctx context.Context) (steps []plan.Step, err error) {
+	then := func(name, change string, do func(context.Context) error) {
+		step := plan.Step{Name: name, Change: change, Do: do}
+		if len(steps) > 0 {
+			step = step.After(steps[len(steps)-1].Name)
+		}
+		steps = append(steps, step)
+	}
+	disk, err := member.ReadDisk(r.self)
+	if err != nil {
+		return nil, err
+	}
+	_, isMember := r.self.Member()
+	leaves := isMember && disk.Incarnation() != nil && !r.self.Host.Leaving
+	if leaves {
+		if _, err := member.MayLeave(ctx, r.self); err != nil && !r.opts.Force {
+			return nil, err
+		} else if err != nil {
+			plan.Warnf(ctx, "going ahead although %v", err)
+			leaves = false
+		}
+	}
+	isNode := r.self.Host.Role != spec.EtcdRole
+	if isNode {
+		then("kubelet", "stop the kubelet", func(ctx context.Context) error { return r.machine.Stop(ctx, "kubelet.service") })
+	}
+	if isNode && r.self.Host.Joined && !r.self.Host.Leaving {
+		then("node", "remove node "+r.self.Host.Name+" from the cluster", r.removeNode)
+	}
+	if leaves {
+		then("member", "remove this member from etcd", r.leave)
+	}
+	then("leaving", "", func(context.Context) error {
+		h := r.self.Host
+		h.Leaving = true
+		return r.self.Root.SaveHost(h)
+	})
+	if isNode {
+		then("pods", "remove the pods, the pod network and kubeadm's files", r.clearNode)
+	}
+	then("containers", "remove our containers", func(ctx context.Context) error {
+		e, err := r.env.Engines.Get(ctx, r.self.Host.Engine)
+		if err != nil {
+			return err
+		}
+		return e.RemoveAll(ctx)
+	})
+	if isMember && r.opts.DeleteData {
+		then("data", "delete etcd's data in "+r.self.Cluster.Etcd.DataDir+", and all that was moved aside there", r.clearData)
+	} else if isMember {
+		then("data", "move etcd's data aside, within "+r.self.Cluster.Etcd.DataDir, r.clearData)
+	}
+	then("host", "remove our units and settings", r.machine.Unprepare)
+	then("record", "forget this host's role and certificates", func(context.Context) error {
+		return errors.Join(r.remove(state.PKIDir, state.ComposeFile, state.ProxyDir, state.KubeadmDir), r.self.Root.Forget())
+	})
+	return steps, nil
+}
+
+// removeNode does not fail the reset: a host must be able to leave a cluster that is gone.
+func (r reset) removeNode(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	switch {
+	case r.self.Host.Role == spec.Master:
+		var client *kube.Client
+		if client, err = kube.AdminOf(r.self.Secrets, kube.ViaProxy()); err == nil {
+			err = client.RemoveNode(ctx, r.self.Host.Name)
+		}
+	case r.opts.Token != nil:
+		err = role.Leave(ctx, r.self, r.opts.Token)
+	default:
+		err = errors.New("a worker can remove it only with --token")
+	}
+	if err != nil {
+		plan.Warnf(ctx, "the Node stays until this host joins again or you run `bootstrap node remove %s` on a master: %v", r.self.Host.Name, err)
+	}
+	return nil
+}
+
+// leave asks again whether the cluster can spare this member, right before it goes.
+func (r reset) leave(ctx context.Context) error {
+	return plan.Wait(ctx, "etcd to let this member go", func(ctx context.Context) error {
+		departure, err := member.MayLeave(ctx, r.self)
+		if err != nil || departure == nil {
+			return plan.Permanent(err)
+		}
+		return departure.Leave(ctx)
+	})
+}
+
+// clearData leaves another cluster's data where it is, whatever the flags say.
+func (r reset) clearData(ctx context.Context) error {
+	if err := member.CheckDisk(r.self); err != nil {
+		plan.Warnf(ctx, "%v; it stays as it is", err)
+		return nil
+	}
+	dir := r.self.Cluster.Etcd.DataDir
+	if err := member.MoveAside(ctx, r.self); err != nil {
+		return err
+	}
+	doomed := []string{filepath.Join(dir, state.MarkerName)}
+	entries, err := os.ReadDir(r.self.Root.Path(dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, e := range slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return !r.opts.DeleteData || !strings.HasPrefix(e.Name(), etcd.AsidePrefix) }) {
+		doomed = append(doomed, filepath.Join(dir, e.Name()))
+	}
+	return r.remove(doomed...)
+}
+
+func (r reset) remove(paths ...string) (err error) {
+	for _, path := range paths {
+		err = errors.Join(err, os.RemoveAll(r.self.Root.Path(path)))
+	}
+	return err
+}

@@ -1,0 +1,76 @@
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"example.com/bootstrap/bootstrap/internal/health"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// StatusResult is a cluster as this host sees it.
+type StatusResult = health.Status
+
+// Status asks the cluster's agents, etcd members and API servers.
+func Status(ctx context.Context) (*StatusResult, error) {
+	self, err := state.Local.Self()
+	if err != nil {
+		return nil, err
+	}
+	return health.Look(ctx, self)
+}
+
+// DoctorOptions are the flags of `doctor`.
+type DoctorOptions struct {
+	// ClusterFile says what a host without a role is meant to become.
+	ClusterFile string
+	// Report is where to write an archive of logs and state, or "".
+	Report string
+}
+
+// DoctorResult is every fault of this host, each with its fix.
+type DoctorResult = health.Diagnosis
+
+// Doctor examines this host and its way to its peers.
+func Doctor(ctx context.Context, o DoctorOptions) (*DoctorResult, error) {
+	env := role.Local()
+	defer env.Engines.Close()
+	self, err := env.Root.Self()
+	hasRole := err == nil
+	if errors.Is(err, state.ErrNoRole) {
+		self, err = candidate(ctx, env, o.ClusterFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	diagnosis := health.Diagnose(ctx, env, self, hasRole)
+	if o.Report != "" {
+		err = health.WriteReport(ctx, env, self, diagnosis, o.Report)
+	}
+	return diagnosis, err
+}
+
+// candidate is this host as the cluster file declares it, or else as a worker.
+func candidate(ctx context.Context, env role.Env, clusterFile string) (self state.Self, err error) {
+	self = state.Self{Root: env.Root, Host: state.Host{Role: spec.Worker}}
+	if self.Cluster, err = loadCluster(ctx, clusterFile); errors.Is(err, fs.ErrNotExist) && clusterFile == state.ClusterFile {
+		self.Cluster = new(spec.Cluster)
+		self.Cluster.SetDefaults()
+	} else if err != nil {
+		return self, err
+	}
+	for _, r := range []spec.Role{spec.Master, spec.EtcdRole} {
+		for _, h := range self.Cluster.Hosts(r) {
+			if address, ok := env.Machine.IsLocal(ctx, h.Address); ok {
+				self.Host = state.Host{Role: r, ID: h.ID, Address: address}
+				return self, nil
+			}
+		}
+	}
+	self.Host.Address, err = host.DefaultAddress()
+	return self, err
+}

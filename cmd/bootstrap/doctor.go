@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"example.com/bootstrap/bootstrap"
+)
+
+func doctorCommand() command {
+	return command{
+		name:    "doctor",
+		summary: "List this host's faults, and those on the way to its peers, each with its fix",
+		details: "It changes nothing, and also works before the host has a role. It exits 1 if it finds an error.",
+		example: "bootstrap doctor --report /tmp/report.tar.gz",
+		onHost:  true,
+		setup: func(c *call) action {
+			file := c.fileFlag()
+			archive := c.flags.String("report", "", "also write logs and state, with no secret in them, to this `FILE` (tar.gz) on the host")
+			c.outputFlag()
+			c.timeoutFlag(2 * time.Minute)
+			return func(ctx context.Context) error {
+				d, err := bootstrap.Doctor(ctx, bootstrap.DoctorOptions{ClusterFile: *file, Report: *archive})
+				if err != nil {
+					return err
+				}
+				return verdict(report(c, d, func() {
+					for _, f := range d.Findings {
+						printIssue(c, string(f.Severity), f.Check+": "+f.Message, f.Fix+either(f.Mendable, " (the role command does this for you)", ""))
+					}
+					if d.Healthy {
+						c.printf("No errors found.\n")
+					}
+					if *archive != "" {
+						c.printf("Wrote %s.\n", *archive)
+					}
+				}), d.Healthy)
+			}
+		},
+	}
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"example.com/bootstrap/bootstrap"
+)
+
+func statusCommand() command {
+	return command{
+		name:    "status",
+		summary: "Show the state of the hosts, of etcd and of the nodes",
+		details: "It also compares the members' data. It exits 1 if anything is unhealthy. A worker shows only its own node.",
+		example: "bootstrap status -o json",
+		onHost:  true,
+		setup: func(c *call) action {
+			c.outputFlag()
+			c.timeoutFlag(2 * time.Minute)
+			return func(ctx context.Context) error {
+				s, err := bootstrap.Status(ctx)
+				if err != nil {
+					return err
+				}
+				return verdict(report(c, s, func() { printStatus(c, s) }), s.Healthy)
+			}
+		},
+	}
+}
+
+// verdict is the end of a command that has reported whether something is healthy.
+func verdict(err error, healthy bool) error {
+	if err == nil && !healthy {
+		return exitStatus(1)
+	}
+	return err
+}
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+func printStatus(c *call, s *bootstrap.StatusResult) {
+	c.printf("Cluster %s is %s (incarnation %s, generation %d).\n", s.Cluster, either(s.Healthy, "healthy", "NOT healthy"), cmp.Or(s.Incarnation, "none"), s.Generation)
+	section := func(rows int, fill func(row func(...any))) {
+		if rows > 0 {
+			c.printf("\n")
+			c.table(fill)
+		}
+	}
+	section(len(s.Hosts), func(row func(...any)) {
+		row("ROLE", "ID", "ADDRESS", "NAME", "AGENT", "API SERVER")
+		for _, h := range s.Hosts {
+			server := "-"
+			if h.APIServer != nil {
+				server = either(*h.APIServer, "ready", "down")
+			}
+			row(h.Role, h.ID, h.Address, cmp.Or(h.Name, "-"), either(h.Agent, h.Release, "down"), server)
+		}
+	})
+	section(len(s.Members), func(row func(...any)) {
+		row("MEMBER", "STATE", "VERSION", "REVISION", "SIZE", "HASH")
+		for _, m := range s.Members {
+			state := either(m.Healthy, either(m.Leader, "leader", "follower"), either(m.Learner, "learner", either(m.ID == "", "down", "no quorum")))
+			row(cmp.Or(m.Name, m.Endpoint), state, cmp.Or(m.Version, "-"), m.Revision, units.BytesSize(float64(m.Size)), cmp.Or(m.Hash, "-"))
+		}
+	})
+	section(len(s.Nodes), func(row func(...any)) {
+		row("NODE", "ROLE", "ADDRESS", "VERSION", "STATE")
+		for _, n := range s.Nodes {
+			row(n.Name, n.Role, n.Address, n.Version, either(n.Ready, "Ready", "NotReady"))
+		}
+	})
+	if len(s.Problems)+len(s.Warnings) > 0 {
+		c.printf("\n")
+	}
+	for _, p := range s.Problems {
+		printIssue(c, "problem", p.Message, p.Hint)
+	}
+	for _, w := range s.Warnings {
+		printIssue(c, "warning", w.Message, w.Hint)
+	}
+}
+
+func printIssue(c *call, kind, message, fix string) {
+	c.printf("%s: %s\n", kind, message)
+	if fix != "" {
+		c.printf("  fix: %s\n", fix)
+	}
+}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"example.com/bootstrap/bootstrap"
+)
+
+func tokenCreateCommand() command {
+	return command{
+		name:    "token create",
+		summary: "Make a token with which hosts of one role join",
+		details: "Run it on a master. A master's token yields the CAs' keys, so keep its life short.",
+		example: "bootstrap token create --role worker --ttl never",
+		onHost:  true,
+		setup: func(c *call) action {
+			role := c.flags.String("role", "worker", "the `ROLE`: worker, master or etcd")
+			ttl, dryRun := c.ttlFlag(day), c.dryRunFlag()
+			c.outputFlag()
+			c.timeoutFlag(time.Minute)
+			return func(ctx context.Context) error {
+				token, err := bootstrap.CreateToken(ctx, *role, time.Duration(*ttl), *dryRun)
+				if err != nil {
+					return err
+				}
+				return report(c, token, func() {
+					c.printf("%s\n", either(*dryRun, "would make a "+*role+" token that ends: "+ends(token), token.Text))
+				})
+			}
+		},
+	}
+}
+
+func ends(t bootstrap.Token) string {
+	return either(t.Expires.IsZero(), "never", t.Expires.UTC().Format(time.RFC3339))
+}
+
+func tokenListCommand() command {
+	return command{
+		name:    "token list",
+		summary: "List the tokens, without their secrets",
+		example: "bootstrap token list",
+		onHost:  true,
+		setup: func(c *call) action {
+			c.outputFlag()
+			c.timeoutFlag(time.Minute)
+			return func(ctx context.Context) error {
+				tokens, err := bootstrap.ListTokens(ctx)
+				if err != nil {
+					return err
+				}
+				return report(c, tokens, func() {
+					c.table(func(row func(...any)) {
+						row("ID", "ROLE", "ENDS", "STATE")
+						for _, t := range tokens {
+							row(t.ID, t.Role, ends(t), t.State)
+						}
+					})
+				})
+			}
+		},
+	}
+}
+
+func tokenRevokeCommand() command {
+	return command{
+		name:    "token revoke",
+		args:    "ID",
+		summary: "End a token for good",
+		details: "Hosts that have joined with it stay.",
+		example: "bootstrap token revoke 3f9a1c07b2e4",
+		onHost:  true,
+		setup: func(c *call) action {
+			dryRun := c.dryRunFlag()
+			c.outputFlag()
+			c.timeoutFlag(time.Minute)
+			return func(ctx context.Context) error {
+				token, err := bootstrap.RevokeToken(ctx, c.flags.Arg(0), *dryRun)
+				if err != nil {
+					return err
+				}
+				return report(c, token, func() {
+					c.printf("%s the %s token %s\n", either(*dryRun, "would revoke", "Revoked"), token.Role, token.ID)
+				})
+			}
+		},
+	}
+}
