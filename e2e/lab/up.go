@@ -9,8 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path"
 	"reflect"
 	"slices"
+	"strings"
 
 	"example.com/bootstrap/e2e/lab/internal/tool"
 	"example.com/bootstrap/internal/fault"
@@ -83,8 +85,21 @@ func (l *Lab) Supplies(ctx context.Context) (files Files, bundle string, err err
 	if files, err = readFiles(dir); err != nil {
 		return files, "", err
 	}
-	bundle, err = l.Bundle(ctx, files.Cluster)
-	return files, bundle, err
+	if bundle, err = l.Bundle(ctx, files.Cluster); err != nil || !l.record.Users {
+		return files, bundle, err
+	}
+	return files, bundle, l.unshareBundlesBut(path.Base(bundle))
+}
+
+// unshareBundlesBut keeps a lab that sees many builds from holding a bundle of each.
+func (l *Lab) unshareBundlesBut(name string) error {
+	shared, err := os.ReadDir(l.path("share"))
+	for _, entry := range shared {
+		if other := entry.Name(); strings.HasPrefix(other, "bundle-") && other != name {
+			err = errors.Join(err, os.Remove(l.path("share", other)))
+		}
+	}
+	return err
 }
 
 // KubeconfigPath is where Publish writes.
