@@ -105,6 +105,7 @@ func TestLayouts(t *testing.T) {
 			"lib/systemd/system/etcd.service": "[Service]\nExecStart=/usr/bin/etcd --name=vendor\n", "etc/default/etcd": "ETCD_NAME=unread",
 			"etc/systemd/system/etcd-backup.service":  "[Service]\nExecStart=/usr/bin/etcdctl snapshot save /srv/etcd\n",
 			"etc/systemd/system/ssh.service.d/a.conf": "[Service]\nNice=1\n", "etc/blob": "\x00\x01\x02",
+			"etc/docker/daemon.json": `{"hosts": ["fd://"]}`, "cluster.yaml": fixture(t, "external.golden.yaml"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -43,11 +43,12 @@ var signatures = []struct {
 	kind    inputKind
 	pattern *regexp.Regexp
 }{
+	{otherFile, regexp.MustCompile(`(?m)^apiVersion\W+bootstrap/`)}, // An earlier import's output.
 	{dropInFile, regexp.MustCompile(`(?m)^[\s\pZ]*(\[(Unit|Service)\]|(ExecStart|Environment|EnvironmentFile)\s*=)`)},
 	{kubeadmFile, regexp.MustCompile(`(?m)^[^#\n]*(apiVersion\W+(kubeadm|kubelet\.config|kubeproxy\.config)\.k8s\.io/|kind\W+(Cluster|Init|Join|Kubelet|KubeProxy)Configuration\b)`)},
 	{calicoFile, regexp.MustCompile(`(?m)^[^#\n]*image\W.*calico/node\b`)},
-	{environmentFile, regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(name|data-dir|initial-cluster|listen-client-urls)\b)`)},
-	{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|hosts|names|algo)["'”]\s*:`)},
+	{environmentFile, regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(initial-cluster|listen-(client|peer)-urls)\b)`)},
+	{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|algo)["'”]\s*:`)},
 	{etcdFile, regexp.MustCompile(`(?m)(^|[{,])[\s\pZ]*["']?(data-dir|initial-cluster|(listen|advertise|initial-advertise)-(client|peer)-urls|(client|peer)-transport-security)["']?\s*:`)},
 }
 
