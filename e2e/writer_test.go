@@ -1,0 +1,140 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"example.com/bootstrap/e2e/lab"
+)
+
+// etcdAccess returns the endpoints and the certificate that `etcdctl-env` gives on a host.
+func (s *scenario) etcdAccess(h *lab.Host) ([]string, *tls.Config) {
+	s.Helper()
+	var env map[string]string
+	s.ok(json.Unmarshal([]byte(s.sh(h, "bootstrap etcdctl-env -o json")), &env))
+	read := func(variable string) []byte {
+		data, err := h.ReadFile(s.ctx, env[variable])
+		s.ok(err)
+		return data
+	}
+	pair, err := tls.X509KeyPair(read("ETCDCTL_CERT"), read("ETCDCTL_KEY"))
+	s.ok(err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(read("ETCDCTL_CACERT"))
+	return strings.Split(env["ETCDCTL_ENDPOINTS"], ","), &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: roots}
+}
+
+// etcdClient reaches the lab's etcd from the test. config is nil for plain http. The caller closes it.
+func (s *scenario) etcdClient(endpoints []string, config *tls.Config) *clientv3.Client {
+	s.Helper()
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: endpoints, TLS: config, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 2 * time.Second,
+		DialOptions: []grpc.DialOption{
+			grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return s.lab.DialContext(ctx, "tcp", address) }),
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.2, MaxDelay: 500 * time.Millisecond}, MinConnectTimeout: 2 * time.Second}),
+		},
+	})
+	s.ok(err)
+	return client
+}
+
+// writer puts a new key into etcd every 50 ms, and remembers which were acknowledged.
+type writer struct {
+	client *clientv3.Client
+	prefix string
+	// stop ends the writing and waits for that.
+	stop func()
+
+	mu    sync.Mutex
+	acked []string
+}
+
+// write starts a writer with a host's access, and returns after its first write. It ends with the scenario
+// at the latest.
+func (s *scenario) write(h *lab.Host) *writer {
+	s.Helper()
+	ctx, cancel := context.WithCancel(s.ctx)
+	var wg sync.WaitGroup
+	w := &writer{client: s.etcdClient(s.etcdAccess(h)), prefix: "/e2e/" + s.Name() + "/", stop: func() { cancel(); wg.Wait() }}
+	context.AfterFunc(s.ctx, func() { _ = w.client.Close() })
+	wg.Go(func() {
+		tick := time.NewTicker(50 * time.Millisecond)
+		defer tick.Stop()
+		for n := 0; ctx.Err() == nil; n++ {
+			key := fmt.Sprint(w.prefix, n)
+			put, cancel := context.WithTimeout(ctx, time.Second)
+			if _, err := w.client.Put(put, key, key); err == nil {
+				w.mu.Lock()
+				w.acked = append(w.acked, key)
+				w.mu.Unlock()
+			}
+			cancel()
+			<-tick.C
+		}
+	})
+	s.progresses(w)
+	return w
+}
+
+func (w *writer) count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.acked)
+}
+
+// progresses waits for one more acknowledged write.
+func (s *scenario) progresses(w *writer) {
+	s.Helper()
+	before := w.count()
+	s.eventually("a write", func() error {
+		if w.count() == before {
+			return fmt.Errorf("none since the first %d", before)
+		}
+		return nil
+	})
+}
+
+// lostNothing stops the writer, and checks that etcd holds every write that it acknowledged.
+func (s *scenario) lostNothing(w *writer) {
+	s.Helper()
+	s.progresses(w)
+	w.stop()
+	s.holdsAll(w, w.client)
+}
+
+// holdsAll checks a stopped writer's keys against what client reads.
+func (s *scenario) holdsAll(w *writer, client *clientv3.Client, opts ...clientv3.OpOption) {
+	s.Helper()
+	held := map[string]string{}
+	s.eventually("the writer's keys", func() error {
+		ctx, cancel := context.WithTimeout(s.ctx, 5*time.Second)
+		defer cancel()
+		resp, err := client.Get(ctx, w.prefix, append(opts, clientv3.WithPrefix())...)
+		if err == nil {
+			for _, kv := range resp.Kvs {
+				held[string(kv.Key)] = string(kv.Value)
+			}
+		}
+		return err
+	})
+	for _, key := range w.acked {
+		if held[key] != key {
+			s.Fatalf("%s was acknowledged and is lost; etcd holds %d of %d", key, len(held), len(w.acked))
+		}
+	}
+	s.Logf("all %d acknowledged writes are there", len(w.acked))
+}
