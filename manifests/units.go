@@ -2,11 +2,14 @@ package manifests
 
 import (
 	"bytes"
+	"cmp"
 	"embed"
 	"fmt"
+	"path"
 	"regexp"
 	"strings"
 	"text/template"
+	"unicode"
 )
 
 // UnitHeader is the first line of every unit made here. It tells our files from a user's.
@@ -27,6 +30,20 @@ func KubeletDropIn(binDir string) ([]byte, error) { return renderUnit("10-kubead
 // ContainerdUnit returns containerd.service for the containerd, shim and runc in binDir.
 func ContainerdUnit(binDir string) ([]byte, error) { return renderUnit("containerd.service", binDir) }
 
+// EtcdUnit returns the unit that runs the etcd in binDir with the variables in environmentFile. dataDir
+// may be any absolute path that fits on a line.
+func EtcdUnit(binDir, environmentFile, dataDir string) ([]byte, error) {
+	const name = "etcd.service"
+	if err := cmp.Or(checkUnitPath(name, binDir), checkUnitPath(name, environmentFile)); err != nil {
+		return nil, err
+	}
+	if !path.IsAbs(dataDir) || strings.ContainsFunc(dataDir, unicode.IsControl) {
+		return nil, fmt.Errorf("render %s: %q is not an absolute path on one line", name, dataDir)
+	}
+	quoted := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, `%`, `%%`).Replace(path.Clean(dataDir)) + `"`
+	return executeUnit(name, struct{ BinDir, EnvironmentFile, DataDir string }{path.Clean(binDir), environmentFile, quoted})
+}
+
 // EnvironmentDropIn returns a drop-in that gives a service the variables in file.
 func EnvironmentDropIn(file string) ([]byte, error) { return renderUnit("environment.conf", file) }
 
@@ -35,16 +52,27 @@ func UnitEnvironment(name, value string) string {
 	return name + `="` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "`", "\\`", `$`, `\$`).Replace(value) + "\"\n"
 }
 
-func renderUnit(name, path string) ([]byte, error) {
-	if !unitPath.MatchString(path) {
-		return nil, fmt.Errorf("render %s: %q is not an absolute path of letters, digits and _./+@-", name, path)
+func checkUnitPath(name, file string) error {
+	if !unitPath.MatchString(file) {
+		return fmt.Errorf("render %s: %q is not an absolute path of letters, digits and _./+@-", name, file)
 	}
+	return nil
+}
+
+func renderUnit(name, file string) ([]byte, error) {
+	if err := checkUnitPath(name, file); err != nil {
+		return nil, err
+	}
+	return executeUnit(name, strings.TrimSuffix(file, "/"))
+}
+
+func executeUnit[T any](name string, data T) ([]byte, error) {
 	t, err := template.ParseFS(unitTemplates, "units/"+name+".tmpl")
 	if err != nil {
 		return nil, fmt.Errorf("render %s: %w", name, err)
 	}
 	out := bytes.NewBufferString(UnitHeader)
-	if err := t.Execute(out, strings.TrimSuffix(path, "/")); err != nil {
+	if err := t.Execute(out, data); err != nil {
 		return nil, fmt.Errorf("render %s: %w", name, err)
 	}
 	return out.Bytes(), nil

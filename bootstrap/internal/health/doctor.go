@@ -80,6 +80,13 @@ func (d *Diagnosis) workloads(ctx context.Context, env role.Env, self state.Self
 		d.add(host.Error, "containers", err, "mend "+state.OverrideFile)
 		return
 	}
+	if _, isMember := self.Member(); isMember && self.Cluster.Etcd.Run == spec.RunSystemd {
+		current, err := project.Etcd().Current(ctx)
+		if err == nil && !current {
+			err = project.Etcd().Explain(ctx, errors.New(state.EtcdUnit+" does not run as the cluster's spec describes it"))
+		}
+		d.add(host.Error, "etcd", err, rerun)
+	}
 	for _, c := range project.Containers {
 		if c.OneShot {
 			continue

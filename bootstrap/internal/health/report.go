@@ -39,7 +39,8 @@ func WriteReport(ctx context.Context, env role.Env, self state.Self, d *Diagnosi
 		entries["status.json"] = asJSON(status)
 	}
 	for _, pattern := range []string{
-		state.HostFile, state.ComposeFile, state.ProxyState, self.Cluster.Etcd.DataDir + "/" + state.MarkerName, state.LogDir + "/kubeadm-runs.log",
+		state.HostFile, state.ComposeFile, state.EtcdUnitFile, state.EtcdEnvironment, state.ProxyState,
+		self.Cluster.Etcd.DataDir + "/" + state.MarkerName, state.LogDir + "/kubeadm-runs.log",
 		kubeadm.KubeletDir + "/kubeadm-flags.env", "/etc/os-release", "/etc/hosts", "/etc/resolv.conf", "/proc/version", "/proc/meminfo", "/proc/swaps",
 		"/var/log/pods/kube-system_*/*/*.log",
 	} {
@@ -49,7 +50,7 @@ func WriteReport(ctx context.Context, env role.Env, self state.Self, d *Diagnosi
 			entries["files/"+name] = tail(file)
 		}
 	}
-	for _, unit := range []string{"kubelet", "containerd", "docker"} {
+	for _, unit := range []string{"kubelet", "containerd", "docker", "bootstrap-etcd"} {
 		entries["journal/"+unit+".log"] = env.Machine.Journal(ctx, unit+".service", reportLines)
 	}
 	if e, err := env.Engines.Get(ctx, self.Host.Engine); err == nil {

@@ -5,6 +5,7 @@ package member
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -67,16 +68,29 @@ func ClientFiles(self state.Self) etcd.Files {
 	return etcd.Files{CA: state.ClientCA, Cert: state.ClientPair, Key: state.ClientPair}
 }
 
+// DataDirOf returns the data directory of an etcd that this process starts with argv.
+func DataDirOf(argv []string) (string, error) {
+	dir := os.Getenv("ETCD_DATA_DIR")
+	for _, arg := range argv {
+		if value, ok := strings.CutPrefix(arg, "--data-dir="); ok {
+			dir = value
+		}
+	}
+	if dir == "" {
+		return "", fault.Usage(errors.New("etcd's command line has no --data-dir=DIR, and ETCD_DATA_DIR is not set"))
+	}
+	return dir, nil
+}
+
 // StartCommand returns the command line with which etcd may start now, given its usual one. Engines
 // restart a container with the flags it was made with, and an emptied member that started as a founder
 // again could form an empty cluster under the same id. So the flags of a first start are in no
 // container: they come from the permit, and with neither data nor a permit etcd does not start.
 func StartCommand(argv []string) ([]string, error) {
-	i := slices.IndexFunc(argv, func(arg string) bool { return strings.HasPrefix(arg, "--data-dir=") })
-	if i < 0 {
-		return nil, fault.Usage(errors.New("etcd's command line has no --data-dir=DIR"))
+	dir, err := DataDirOf(argv)
+	if err != nil {
+		return nil, err
 	}
-	dir := strings.TrimPrefix(argv[i], "--data-dir=")
 	hasData, err := etcd.HasData(dir)
 	if err != nil {
 		return nil, err

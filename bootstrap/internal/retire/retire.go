@@ -21,6 +21,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/role"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -121,6 +122,9 @@ func (r reset) steps(ctx context.Context) (steps []plan.Step, err error) {
 	})
 	if isNode {
 		then("pods", "remove the pods, the pod network and kubeadm's files", r.clearNode)
+	}
+	if isMember && r.self.Cluster.Etcd.Run == spec.RunSystemd {
+		then("etcd", "stop and remove "+state.EtcdUnit, workload.NewEtcdUnit(r.self, r.env.Engines).Stop)
 	}
 	then("containers", "remove our containers", func(ctx context.Context) error {
 		e, err := r.env.Engines.Get(ctx, r.self.Host.Engine)

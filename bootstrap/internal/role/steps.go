@@ -47,10 +47,11 @@ func (r *run) steps() []plan.Step {
 	}
 	if isMember {
 		imports = "etcd-image"
-		steps = append(steps,
-			r.imageStep(imports, self.Host.Engine, r.project.Service(workload.Etcd).Image).After("own-image"),
-			r.memberStep().After(imports, workload.Agent, "binary"),
-		)
+		program := r.imageStep(imports, self.Host.Engine, r.project.Service(workload.Etcd).Image)
+		if self.Cluster.Etcd.Run == spec.RunSystemd {
+			program = r.programsStep(imports, "etcd")
+		}
+		steps = append(steps, program.After("own-image"), r.memberStep().After(imports, workload.Agent, "binary"))
 	}
 	last := workload.Etcd
 	if self.Host.Role != spec.EtcdRole {
@@ -199,7 +200,7 @@ func (r *run) ownServiceSteps() (steps []plan.Step) {
 }
 
 func (r *run) memberStep() plan.Step {
-	done, do := r.Network.Member(&member.Member{Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Service(workload.Etcd)})
+	done, do := r.Network.Member(&member.Member{Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Etcd()})
 	return plan.Step{Name: workload.Etcd, Change: "make this host an etcd member, with its data in " + r.current().Cluster.Etcd.DataDir, Done: done, Do: do}
 }
 

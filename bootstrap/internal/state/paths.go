@@ -11,6 +11,11 @@ const (
 	// OverrideFile is the user's.
 	OverrideFile = ConfigDir + "/compose.override.yaml"
 
+	// With etcd.run: systemd, these take the place of etcd's container.
+	EtcdUnit        = "bootstrap-etcd.service"
+	EtcdUnitFile    = "/etc/systemd/system/" + EtcdUnit
+	EtcdEnvironment = ConfigDir + "/etcd.env"
+
 	// A .pem file holds a certificate and its key, so that one rename replaces both.
 	PKIDir     = ConfigDir + "/pki"
 	EtcdPKIDir = PKIDir + "/etcd"

@@ -68,10 +68,10 @@ func (s *Supply) HasBinary(name, dest string) bool {
 	return s.runsAsVersion(context.Background(), name, dest)
 }
 
-// runsAsVersion asks the Kubernetes binary at path whether it has the cluster's version.
+// runsAsVersion asks the binary at path whether it has the cluster's version.
 func (s *Supply) runsAsVersion(ctx context.Context, name, path string) bool {
 	if versionArgs[name] == nil {
-		return false
+		return s.runsAsEtcd(ctx, name, path)
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
@@ -174,8 +174,14 @@ func (s *Supply) unpack(ctx context.Context, f bundle.File, dest string) error {
 	return atomicfile.Copy(dest, archive.Cancellable(ctx, r), 0o755)
 }
 
-// Extract makes dest the program called name, such as etcd or etcdctl, from the image ref.
+// Extract makes dest the program called name, such as etcd or etcdctl, from the image ref. For the
+// cluster's own etcd image, a program of the host that has the same version will do.
 func (s *Supply) Extract(ctx context.Context, ref, name, dest string) error {
+	if ref == EtcdImage(s.opts.Cluster) {
+		if own := s.hostsOwn(ctx, name); own != "" {
+			return s.copyOwn(own, name, dest)
+		}
+	}
 	image, err := s.find(ctx, ref)
 	if err != nil {
 		return err

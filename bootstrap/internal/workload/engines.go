@@ -21,6 +21,8 @@ const (
 type Engines struct {
 	// Open connects to one. Nil means this host's own.
 	Open func(ctx context.Context, name string) (engine.Engine, error)
+	// Systemd runs an etcd that is no container. Nil means this host's own.
+	Systemd host.Systemd
 
 	mu   sync.Mutex
 	open map[string]engine.Engine

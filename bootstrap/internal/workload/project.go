@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 
-	"example.com/bootstrap/bootstrap/internal/etcd"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/supply"
@@ -39,11 +38,11 @@ func Compose(self state.Self) ([]byte, error) {
 	// SELinux would keep a confined container from the host's folders.
 	confined := []string{"no-new-privileges:true", "label:disable"}
 	services := map[string]manifests.Service{}
-	if member, ok := self.Member(); ok && c.Etcd.Run == spec.RunContainer {
+	if _, ok := self.Member(); ok && c.Etcd.Run == spec.RunContainer {
 		services[Etcd] = manifests.Service{
 			Image:       supply.EtcdImage(c),
 			Entrypoint:  []string{state.Binary, "etcd-start", "--", "/usr/local/bin/etcd"},
-			Command:     etcd.Flags(c, member, self.Host.Address, etcd.Files{CA: state.EtcdCA, Cert: state.EtcdMember, Key: state.EtcdMember}),
+			Command:     etcdFlags(self),
 			NetworkMode: "host", User: "0:0", SecurityOpt: confined, Restart: "always", StopGracePeriod: "30s",
 			Volumes: []manifests.Bind{bind(state.Binary, true), bind(state.EtcdPKIDir, true), bind(c.Etcd.DataDir, false)},
 		}

@@ -23,8 +23,7 @@ const logLines = 12
 type Project struct {
 	Containers []engine.Container
 
-	root    state.Root
-	engine  string
+	self    state.Self
 	engines *Engines
 }
 
@@ -35,12 +34,12 @@ func Load(ctx context.Context, self state.Self, engines *Engines) (*Project, err
 		return nil, err
 	}
 	containers, err := engine.Load(ctx, base, self.Root.Path(state.OverrideFile))
-	return &Project{containers, self.Root, self.Host.Engine, engines}, err
+	return &Project{containers, self, engines}, err
 }
 
 // Engine returns the engine that runs the project.
 func (p *Project) Engine(ctx context.Context) (engine.Engine, error) {
-	return p.engines.Get(ctx, p.engine)
+	return p.engines.Get(ctx, p.self.Host.Engine)
 }
 
 // Service is one container of a project.
@@ -108,11 +107,11 @@ func (p *Project) Kubeadm(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(p.root.Path(state.LogDir), 0o700); err != nil {
+	if err := os.MkdirAll(p.self.Root.Path(state.LogDir), 0o700); err != nil {
 		return err
 	}
 	const logFile = state.LogDir + "/kubeadm-runs.log"
-	log, err := os.OpenFile(p.root.Path(logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := os.OpenFile(p.self.Root.Path(logFile), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
