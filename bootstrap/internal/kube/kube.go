@@ -63,15 +63,13 @@ func Admin(s *pki.Secrets, now time.Time) (pki.Pair, error) {
 	return s.Kubernetes.Issue(leaf, spec.PKI{Algorithm: "ecdsa", Size: 256}, now)
 }
 
-// Kubeconfig returns a kubeconfig of one cluster. user may be nil.
+// Kubeconfig returns a kubeconfig of one cluster.
 func Kubeconfig(cluster, server string, ca []byte, userName string, user *api.AuthInfo) ([]byte, error) {
 	config := api.NewConfig()
 	config.Clusters[cluster] = &api.Cluster{Server: server, CertificateAuthorityData: ca}
 	config.CurrentContext = userName + "@" + cluster
-	config.Contexts[config.CurrentContext] = &api.Context{Cluster: cluster}
-	if user != nil {
-		config.AuthInfos[userName], config.Contexts[config.CurrentContext].AuthInfo = user, userName
-	}
+	config.Contexts[config.CurrentContext] = &api.Context{Cluster: cluster, AuthInfo: userName}
+	config.AuthInfos[userName] = user
 	return clientcmd.Write(*config)
 }
 

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	clientapi "k8s.io/client-go/tools/clientcmd/api"
+
 	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/hostfiles"
 	"example.com/bootstrap/bootstrap/internal/kube"
@@ -204,7 +206,7 @@ func (r *run) join(ctx context.Context, node kubeadm.Node, token string) error {
 	if err := plan.Wait(ctx, "the API at "+kubeadm.Endpoint(self.Cluster), api.Ready); err != nil {
 		return err
 	}
-	discovery, err := kube.Kubeconfig(self.Cluster.Name, "https://"+kubeadm.Endpoint(self.Cluster), self.KubernetesCA(), "", nil)
+	discovery, err := kube.Kubeconfig(self.Cluster.Name, "https://"+kubeadm.Endpoint(self.Cluster), self.KubernetesCA(), "anonymous", clientapi.NewAuthInfo())
 	if err != nil {
 		return err
 	}
