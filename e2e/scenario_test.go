@@ -76,14 +76,20 @@ func (s *scenario) use(clusterFile []byte) {
 // step runs a part of the scenario. Later parts build on it, so its failure ends them all.
 func (s *scenario) step(name string, part func(*scenario)) {
 	s.Helper()
-	if !s.Run(name, func(t *testing.T) {
+	if !s.check(name, part) {
+		s.FailNow()
+	}
+}
+
+// check runs a part that no later one builds on.
+func (s *scenario) check(name string, part func(*scenario)) bool {
+	s.Helper()
+	return s.Run(name, func(t *testing.T) {
 		outer := s.T
 		s.T = t
 		defer func() { s.T = outer }()
 		part(s)
-	}) {
-		s.FailNow()
-	}
+	})
 }
 
 func (s *scenario) ok(err error) {

@@ -44,7 +44,9 @@ func (s *scenario) etcdClient(endpoints []string, config *tls.Config) *clientv3.
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints: endpoints, TLS: config, Logger: zap.NewNop(), DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 2 * time.Second,
 		DialOptions: []grpc.DialOption{
-			grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return s.lab.DialContext(ctx, "tcp", address) }),
+			grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+				return s.lab.DialContext(ctx, "tcp", address)
+			}),
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.2, MaxDelay: 500 * time.Millisecond}, MinConnectTimeout: 2 * time.Second}),
 		},
 	})

@@ -84,11 +84,11 @@ func (c *Client) Admit(ctx context.Context, name string, address netip.Addr, mas
 	_, err = secrets.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "bootstrap-token-" + id, Annotations: map[string]string{nodeAnnotation: name, addressAnnotation: address.String()}},
 		Type:       corev1.SecretTypeBootstrapToken,
-		StringData: map[string]string{
-			"token-id": id, "token-secret": secret,
-			"expiration":                     now.Add(credentialLifetime).UTC().Format(time.RFC3339),
-			"usage-bootstrap-authentication": "true",
-			"auth-extra-groups":              "system:bootstrappers:kubeadm:default-node-token",
+		Data: map[string][]byte{
+			"token-id": []byte(id), "token-secret": []byte(secret),
+			"expiration":                     []byte(now.Add(credentialLifetime).UTC().Format(time.RFC3339)),
+			"usage-bootstrap-authentication": []byte("true"),
+			"auth-extra-groups":              []byte("system:bootstrappers:kubeadm:default-node-token"),
 		},
 	}, metav1.CreateOptions{})
 	if err != nil {

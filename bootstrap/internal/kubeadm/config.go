@@ -15,6 +15,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/supply"
 )
 
 // Node is what differs from host to host.
@@ -95,6 +96,8 @@ func clusterConfig(c *spec.Cluster, files Files) clusterConfiguration {
 			ExtraVolumes: []volume{{"bootstrap-encryption", dir, dir, true, "Directory"}},
 		},
 	}
+	// Named, so that a kubeadm later than this release runs the image that was imported.
+	config.DNS.ImageTag = supply.Release(c).CoreDNSTag()
 	config.Etcd.External = externalEtcd{c.EtcdEndpoints(), files.EtcdCA, files.EtcdCert, files.EtcdKey}
 	return config
 }

@@ -26,6 +26,9 @@ type clusterConfiguration struct {
 	Etcd                 struct {
 		External externalEtcd `yaml:"external"`
 	} `yaml:"etcd"`
+	DNS struct {
+		ImageTag string `yaml:"imageTag"`
+	} `yaml:"dns"`
 	Networking networking `yaml:"networking"`
 	APIServer  apiServer  `yaml:"apiServer"`
 }
