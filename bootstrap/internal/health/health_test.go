@@ -1,0 +1,49 @@
+package health
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+func TestHealthyMembersAreCompared(t *testing.T) {
+	first := Member{Endpoint: "a", ID: "1", ClusterID: "c", Healthy: true, Hash: "aa", Compacted: 5}
+	for says, change := range map[string]func(*Member){
+		"":               func(m *Member) { m.Hash, m.Compacted = "bb", 6 },
+		"different data": func(m *Member) { m.Hash = "bb" },
+		"in cluster d":   func(m *Member) { m.ClusterID = "d" },
+		"NOSPACE":        func(m *Member) { m.Alarms = []string{"NOSPACE"} },
+	} {
+		second := first
+		change(&second)
+		s := Status{Members: []Member{first, second}}
+		s.judgeEtcd(state.Self{Cluster: new(spec.Cluster)}, nil)
+		if len(s.Problems) != min(len(says), 1) || says != "" && !strings.Contains(s.Problems[0].Message, says) {
+			t.Errorf("%+v, want %q", s.Problems, says)
+		}
+	}
+}
+
+func TestOnlyALiveTokenNearItsEndIsMentioned(t *testing.T) {
+	now := time.Now()
+	var s Status
+	s.judgeTokens(state.Ledger{Revoked: []string{"revoked"}, Tokens: []pki.TokenInfo{
+		{ID: "never"}, {ID: "far", Expires: now.AddDate(1, 0, 0)}, {ID: "past", Expires: now.Add(-time.Hour)},
+		{ID: "revoked", Expires: now.Add(time.Hour)}, {ID: "near", Expires: now.Add(time.Hour)},
+	}}, now)
+	if len(s.Warnings) != 1 || !strings.Contains(s.Warnings[0].Message, "near") {
+		t.Fatalf("%+v", s.Warnings)
+	}
+}
+
+func TestScrubber(t *testing.T) {
+	scrub := scrubber(&pki.Secrets{TokenKey: "HIDDEN1", Registries: map[string]pki.Credential{"r": {Password: "HIDDEN2"}}})
+	got := scrub("kept HIDDEN1 HIDDEN2 bst1_HIDDEN-3 http://u:HIDDEN4@proxy abcdef.0123456789hidden AGE-SECRET-KEY-1HIDDEN also-kept\n-----BEGIN EC PRIVATE KEY-----\nHIDDEN, and cut short")
+	if strings.Contains(strings.ToUpper(got), "HIDDEN") || !strings.Contains(got, "also-kept") {
+		t.Fatal(got)
+	}
+}
