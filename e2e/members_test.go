@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"example.com/bootstrap/e2e/lab"
 )
 
@@ -113,7 +111,6 @@ func TestMembers(t *testing.T) {
 		w.stop()
 		s.holdsAll(w, w.client)
 		s.members(three)
-		_, access := s.etcdAccess(three)
 		s.ok(three.PowerOff(s.ctx))
 		s.ok(lab.Each(s.ctx, []*lab.Host{one, two}, (*lab.Host).Wipe))
 		s.ok(lab.Prepare(s.ctx, []*lab.Host{one, two}, s.files))
@@ -125,22 +122,22 @@ func TestMembers(t *testing.T) {
 		s.ok(three.PowerOn(s.ctx))
 		for _, p := range runs {
 			s.await(p, "too few members still have their data for a quorum; etcd-3 has it")
-			s.await(p, "snapshot restore --from-member 3")
+			s.await(p, "go on from etcd-3")
 		}
 		s.sh(one, noData)
 		s.sh(two, noData)
-		s.fails(three, "bootstrap status", "etcd has no quorum", "--from-member 3", before.Incarnation)
-		for _, p := range runs {
-			s.ok(p.Signal(s.ctx, "TERM"))
-			s.refused(p, 1, "interrupted while waiting for etcd")
-		}
-		// A member that starts without a quorum serves nobody, so its data is read from a copy.
-		s.sh(three, `cp -a /var/lib/bootstrap/etcd /var/tmp/copy; docker stop bootstrap-etcd; pem=/etc/bootstrap/pki/etcd/member.pem
-docker run -d --network host -v /var/tmp/copy:/data -v /etc/bootstrap/pki:/etc/bootstrap/pki --entrypoint /usr/local/bin/etcd \
-  "$(docker inspect -f '{{.Config.Image}}' bootstrap-etcd)" --data-dir /data --force-new-cluster --cert-file $pem --key-file $pem \
-  --listen-client-urls "$1" --advertise-client-urls "$1"`, "https://"+three.Address()+":2379")
-		survivor := s.etcdClient([]string{"https://" + three.Address() + ":2379"}, access)
-		defer survivor.Close()
-		s.holdsAll(w, survivor, clientv3.WithSerializable())
+		s.fails(three, "bootstrap status", "etcd has no quorum", "go on from etcd-3", before.Incarnation)
+		s.ok(runs[0].Signal(s.ctx, "TERM"))
+		s.refused(runs[0], 1, "interrupted while waiting for etcd")
+
+		// As docs/recovery.md has it.
+		s.sh(three, `cp -a /var/lib/bootstrap/etcd /var/lib/bootstrap/etcd-copy
+echo 'services: {etcd: {environment: {ETCD_FORCE_NEW_CLUSTER: "true"}}}' >/etc/bootstrap/compose.override.yaml
+bootstrap etcd
+rm /etc/bootstrap/compose.override.yaml
+bootstrap etcd`)
+		s.finish(runs[1], s.start(one))
+		s.replaced(before, s.members(one), 0)
+		s.holdsAll(w, w.client)
 	})
 }

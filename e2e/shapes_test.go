@@ -138,7 +138,16 @@ func TestOneHost(t *testing.T) {
 	s.refused(s.start(h, "--dry-run"), 0, "would start the control plane with kubeadm")
 	s.refused(s.start(h, "--no-prepare"), 1, "not fit for its role", "fix:", "nothing was changed")
 	s.sh(h, "test ! -e /etc/bootstrap -a ! -e /usr/local/bin/bootstrap")
-	s.refused(s.start(h), 0, "becomes a cluster of one. This will:", "bootstrap worker --token")
+	// As Docker's own package leaves it, on a host behind a proxy that is not even there.
+	s.sh(h, `sed -i '1i disabled_plugins = ["cri"]' /etc/containerd/config.toml; systemctl restart containerd`)
+	const password = "proxy-password"
+	p, err := h.Start(s.ctx, lab.Invocation{Args: h.RoleArgs(s.bundle), Env: []string{"HTTPS_PROXY=http://user:" + password + "@127.0.0.1:9"}})
+	s.ok(err)
+	if result := s.refused(p, 0, "becomes a cluster of one. This will:", "bootstrap worker --token"); strings.Contains(result.Stdout+result.Stderr, password) {
+		s.Fatal("the proxy's password was shown")
+	}
+	s.contains(s.sh(h, `tr '\0' '\n' </proc/$(systemctl show -P MainPID containerd)/environ`), "HTTPS_PROXY=", ".svc", h.Address())
+	s.fails(h, "grep -r "+password+" /etc/kubernetes /var/lib/bootstrap/logs")
 	s.healthy(h, 1, 1)
 	s.contains(s.sh(h, "kubectl get node master1 -o 'jsonpath=[{.spec.taints}]'"), "[]")
 	s.crossHosts("master1", "master1")

@@ -156,15 +156,15 @@ func (v View) noQuorum() Action {
 	switch {
 	case possible >= v.majority() && len(silent) > 0:
 		return wait(fault.WithHint(fmt.Errorf("etcd has no quorum, and there is no answer from %s", strings.Join(silent, " or ")),
-			"start the missing hosts; if they are lost, see `bootstrap snapshot restore --help`"))
+			"start the missing hosts; if they are lost, see docs/recovery.md"))
 	case possible >= v.majority():
 		return wait(fmt.Errorf("etcd has no quorum yet: %w", v.NoQuorum))
 	case len(holders) > 0:
 		return wait(fault.WithHint(fmt.Errorf("too few members still have their data for a quorum; etcd-%d has it", holders[0]),
-			"nothing was overwritten; to go on from that copy, run `bootstrap snapshot restore --from-member %d` on a master", holders[0]))
+			"nothing was overwritten; go on from etcd-%d as docs/recovery.md says", holders[0]))
 	}
 	return wait(fault.New("this cluster has formed before, and no member that answers has its data",
-		"start any member that is off, or run `bootstrap snapshot restore FILE`; to begin anew, run `bootstrap reset --force --yes` on every host"))
+		"start any member that is off; to begin anew, run `bootstrap reset --force --yes` on every host"))
 }
 
 func wait(why error) Action { return Action{Verb: Wait, Why: why} }

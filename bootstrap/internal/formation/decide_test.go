@@ -44,7 +44,7 @@ func TestDecide(t *testing.T) {
 		"wiped, with a quorum":           {View{Disk: empty("new"), Peers: serving, Members: listed}, Remove, ""},
 		"wiped and removed":              {View{Disk: empty("new"), Peers: serving, Members: listed[1:]}, AddLearner, ""},
 		"data gone, marker left":         {View{Disk: Disk{Marker: state.Marker{Nonce: "a", Incarnation: ours}, Remembered: ours}, Peers: serving, Members: listed}, Remove, ""},
-		"two wiped":                      {View{Disk: empty("new"), Peers: []Peer{up(1, empty("newer")), serving[1]}}, Wait, "--from-member 3"},
+		"two wiped":                      {View{Disk: empty("new"), Peers: []Peer{up(1, empty("newer")), serving[1]}}, Wait, "go on from etcd-3"},
 		"wiped, and a peer is off":       {View{Disk: empty("new"), Peers: []Peer{serving[0], down}}, Wait, "no answer from etcd-3"},
 		"unmarked data":                  {View{Disk: Disk{HasData: true}, Peers: allEmpty}, Refuse, "another cluster"},
 		"an old disk in a newer cluster": {View{Disk: holding("x", other), Peers: serving}, Refuse, "another cluster"},

@@ -93,7 +93,7 @@ func lookAtEtcd(ctx context.Context, self state.Self) ([]Member, error) {
 
 // judgeEtcd compares the members too: ones that hold different data can all call themselves healthy.
 func (s *Status) judgeEtcd(self state.Self, reports []peers.Answer[peers.Report]) {
-	const diverged = "stop writing to the cluster; restore it from a snapshot, or from the member that you trust: `bootstrap snapshot restore --help`"
+	const diverged = "reset the member that differs from the majority and run its command again; see docs/recovery.md"
 	healthy := 0
 	for i, m := range s.Members {
 		if m.Healthy {
@@ -119,9 +119,9 @@ func (s *Status) judgeEtcd(self state.Self, reports []peers.Answer[peers.Report]
 	if healthy > 0 || self.Cluster.Etcd.External != nil {
 		return
 	}
-	hint := "start the members that are off; if they are lost, run `bootstrap snapshot restore FILE`"
+	hint := "start the members that are off; if they are lost, see docs/recovery.md"
 	if i := slices.IndexFunc(reports, func(a peers.Answer[peers.Report]) bool { return a.Reply.Disk.HasData }); i >= 0 {
-		hint = fmt.Sprintf("start the members that are off; if they are lost, run `bootstrap snapshot restore --from-member %d`", reports[i].Peer.ID)
+		hint = fmt.Sprintf("start the members that are off; if they are lost, go on from etcd-%d as docs/recovery.md says", reports[i].Peer.ID)
 	}
 	s.problem(hint, "etcd has no quorum")
 }

@@ -120,7 +120,7 @@ func etcdFlagOwner(name string) string {
 	case strings.HasPrefix(name, "initial-cluster"), strings.HasPrefix(name, "discovery"), name == "strict-reconfig-check", name == "proxy":
 		return "the members are the masters, or etcd.hosts"
 	case strings.HasPrefix(name, "force-new-cluster"):
-		return "`bootstrap snapshot restore` rebuilds a lost cluster"
+		return "docs/recovery.md says how to go on after a lost quorum"
 	case tlsFlagPattern.MatchString(name):
 		return "mutual TLS is always on; see etcd.extraSANs, pki and `bootstrap init --pki`"
 	case name == "config-file":

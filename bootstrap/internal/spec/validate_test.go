@@ -80,7 +80,7 @@ func TestFaults(t *testing.T) {
 		{one + "etcd: {dataDir: /var/lib/}", "etcd.dataDir", "holds more"},
 		{one + "etcd: {extraArgs: {initial-cluster-state: new}}", "etcd.extraArgs.initial-cluster-state", "managed"},
 		{one + "etcd: {extraArgs: {peer-client-cert-auth: false}}", "etcd.extraArgs.peer-client-cert-auth", "managed"},
-		{one + "etcd: {extraArgs: {force-new-cluster: true}}", "etcd.extraArgs.force-new-cluster", "snapshot restore"},
+		{one + "etcd: {extraArgs: {force-new-cluster: true}}", "etcd.extraArgs.force-new-cluster", "docs/recovery.md"},
 		{one + "etcd: {extraArgs: {ETCD_DATA_DIR: /x}}", "etcd.extraArgs.ETCD_DATA_DIR", "write data-dir"},
 		{one + "etcd: {extraArgs: {listen-metrics-urls: 'http://127.0.0.1:2381'}}", "etcd.extraArgs.listen-metrics-urls", "plain http"},
 		{one + "etcd: {extraArgs: {enable-v2: true}}", "etcd.extraArgs.enable-v2", "no longer has"},
