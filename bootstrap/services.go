@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"example.com/bootstrap/bootstrap/internal/daemon"
+	"example.com/bootstrap/bootstrap/internal/founding"
 	"example.com/bootstrap/bootstrap/internal/member"
 	"example.com/bootstrap/bootstrap/internal/role"
 	"example.com/bootstrap/bootstrap/internal/state"
@@ -19,10 +20,17 @@ func Agent(ctx context.Context, release string, log *slog.Logger) error {
 	return daemon.New(state.Local, release, log).Run(ctx)
 }
 
-// StartEtcd replaces this process with etcd, if the member has its data or may start without.
-func StartEtcd(argv []string) error {
-	argv, err := member.StartCommand(argv)
+// StartEtcd replaces this process with etcd, if the member has its data or may start without. At a
+// rendered member's first start it stays, as etcd's parent.
+func StartEtcd(ctx context.Context, argv []string) error {
+	dataDir, err := member.DataDirOf(argv)
 	if err != nil {
+		return err
+	}
+	if ran, err := founding.Start(ctx, state.Local, dataDir, argv); ran || err != nil {
+		return err
+	}
+	if argv, err = member.StartCommand(argv); err != nil {
 		return err
 	}
 	return fmt.Errorf("run %s: %w", argv[0], syscall.Exec(argv[0], argv, os.Environ()))

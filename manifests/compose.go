@@ -33,15 +33,22 @@ type Bind struct {
 	Source   string `yaml:"source"`
 	Target   string `yaml:"target"`
 	ReadOnly bool   `yaml:"read_only,omitempty"`
+	Options  struct {
+		// CreateHostPath has Docker make a Source that is missing, as a folder.
+		CreateHostPath bool `yaml:"create_host_path"`
+	} `yaml:"bind,omitempty"`
 }
 
 // Compose returns a host's Compose file. Every text in it is literal.
-func Compose(services map[string]Service) ([]byte, error) {
+func Compose(services map[string]Service) ([]byte, error) { return NamedCompose("bootstrap", services) }
+
+// NamedCompose is Compose for a project of another name.
+func NamedCompose(name string, services map[string]Service) ([]byte, error) {
 	var doc yaml.Node
 	if err := doc.Encode(struct {
 		Name     string             `yaml:"name"`
 		Services map[string]Service `yaml:"services"`
-	}{"bootstrap", services}); err != nil {
+	}{name, services}); err != nil {
 		return nil, err
 	}
 	escapeDollars(&doc)

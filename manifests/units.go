@@ -44,6 +44,23 @@ func EtcdUnit(binDir, environmentFile, dataDir string) ([]byte, error) {
 	return executeUnit(name, struct{ BinDir, EnvironmentFile, DataDir string }{path.Clean(binDir), environmentFile, quoted})
 }
 
+// ProxyUnit returns the unit that runs the node's proxy where no container does.
+func ProxyUnit(binDir, configFile string) ([]byte, error) {
+	return commandUnit("proxy.service", binDir, configFile)
+}
+
+// WorkerUnit returns the unit that runs `bootstrap worker` until the host has joined.
+func WorkerUnit(binDir, tokenFile string) ([]byte, error) {
+	return commandUnit("worker.service", binDir, tokenFile)
+}
+
+func commandUnit(name, binDir, file string) ([]byte, error) {
+	if err := cmp.Or(checkUnitPath(name, binDir), checkUnitPath(name, file)); err != nil {
+		return nil, err
+	}
+	return executeUnit(name, struct{ BinDir, File string }{path.Clean(binDir), file})
+}
+
 // EnvironmentDropIn returns a drop-in that gives a service the variables in file.
 func EnvironmentDropIn(file string) ([]byte, error) { return renderUnit("environment.conf", file) }
 

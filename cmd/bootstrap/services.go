@@ -31,7 +31,7 @@ func etcdStartCommand() command {
 		summary: "Start etcd, if the member has its data or may start without",
 		example: "bootstrap etcd-start -- /usr/local/bin/etcd --data-dir=/var/lib/bootstrap/etcd",
 		setup: func(c *call) action {
-			return func(context.Context) error { return bootstrap.StartEtcd(c.flags.Args()) }
+			return func(ctx context.Context) error { return bootstrap.StartEtcd(ctx, c.flags.Args()) }
 		},
 	}
 }

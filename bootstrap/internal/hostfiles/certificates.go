@@ -59,8 +59,13 @@ func JoinPair(pair pki.Pair) []byte {
 }
 
 // ReadPair reads such a file. What can't be read is left empty.
-func ReadPair(path string) (pair pki.Pair) {
+func ReadPair(path string) pki.Pair {
 	data, _ := os.ReadFile(path)
+	return SplitPair(data)
+}
+
+// SplitPair undoes JoinPair.
+func SplitPair(data []byte) (pair pki.Pair) {
 	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			pair.Cert += string(pem.EncodeToMemory(block))

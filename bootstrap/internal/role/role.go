@@ -124,6 +124,10 @@ func (r *run) attempt(ctx context.Context) (_ *Result, err error) {
 	if r.project, err = workload.Load(ctx, self, r.Engines); err != nil {
 		return nil, err
 	}
+	if _, isMember := self.Member(); isMember && !r.needs.Resumed && self.Cluster.Etcd.Run == spec.RunSystemd {
+		// What listens on etcd's ports may be this member, started from rendered files.
+		r.needs.Resumed, _ = r.project.Etcd().Current(ctx)
+	}
 	if err := r.preflight(ctx); err != nil {
 		return nil, err
 	}

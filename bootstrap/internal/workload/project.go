@@ -33,7 +33,10 @@ func bind(hostPath string, readOnly bool) manifests.Bind {
 }
 
 // Compose returns the Compose file of a host.
-func Compose(self state.Self) ([]byte, error) {
+func Compose(self state.Self) ([]byte, error) { return manifests.Compose(Services(self)) }
+
+// Services returns the services in that file.
+func Services(self state.Self) map[string]manifests.Service {
 	c := self.Cluster
 	// SELinux would keep a confined container from the host's folders.
 	confined := []string{"no-new-privileges:true", "label:disable"}
@@ -69,5 +72,5 @@ func Compose(self state.Self) ([]byte, error) {
 			NetworkMode: "host", PID: "host", Privileged: true,
 		}
 	}
-	return manifests.Compose(services)
+	return services
 }

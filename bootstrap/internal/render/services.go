@@ -1,0 +1,140 @@
+package render
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"example.com/bootstrap/bootstrap/internal/founding"
+	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/supply"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/manifests"
+)
+
+const (
+	unitDir    = "/etc/systemd/system/"
+	proxyUnit  = "bootstrap-proxy.service"
+	workerUnit = "bootstrap-worker.service"
+	// joinProject is not state.ComposeFile, which the command that it runs writes.
+	joinProject = state.ConfigDir + "/join/compose.yaml"
+)
+
+// needsProxy is true on a master of a cluster that has no endpoint of its own.
+func needsProxy(self state.Self) bool {
+	return self.Host.Role == spec.Master && self.Cluster.Kubernetes.Endpoint == ""
+}
+
+// services are the files that run etcd and the proxy. There is no agent: it serves role commands.
+func (r Request) services(self state.Self) ([]hostfiles.File, error) {
+	sources := []hostfiles.Source{units}
+	if r.Format == Compose {
+		sources[0] = project
+	}
+	if needsProxy(self) {
+		sources = append(sources, hostfiles.Proxy)
+	}
+	files, err := collect(self, sources...)
+	// No folder that holds state is shipped, for a tool that mirrors it would empty it.
+	return slices.DeleteFunc(files, func(f hostfiles.File) bool { return f.Mode.IsDir() }), err
+}
+
+func units(self state.Self) (files []hostfiles.File, err error) {
+	if _, isMember := self.Member(); isMember {
+		unit, environment, err := workload.EtcdUnitFiles(self)
+		if err != nil {
+			return nil, err
+		}
+		files = []hostfiles.File{{Path: state.EtcdUnitFile, Data: unit, Mode: 0o644}, {Path: state.EtcdEnvironment, Data: environment, Mode: 0o644}}
+	}
+	if needsProxy(self) {
+		unit, err := manifests.ProxyUnit(state.BinDir, state.ProxyConfig)
+		return append(files, hostfiles.File{Path: unitDir + proxyUnit, Data: unit, Mode: 0o644}), err
+	}
+	return files, nil
+}
+
+func project(self state.Self) ([]hostfiles.File, error) {
+	all, services := workload.Services(self), map[string]manifests.Service{}
+	if etcd, ok := all[workload.Etcd]; ok {
+		etcd.Volumes = append(etcd.Volumes,
+			manifests.Bind{Type: "bind", Source: founding.OfferDir, Target: founding.OfferDir, ReadOnly: true},
+			manifests.Bind{Type: "bind", Source: founding.StampDir, Target: founding.StampDir})
+		services[workload.Etcd] = etcd
+	}
+	if needsProxy(self) {
+		proxy := all[workload.Proxy]
+		// The engine makes the proxy's folder, and makes it root's. The proxy still has no capability.
+		proxy.User = "0:0"
+		services[workload.Proxy] = proxy
+	}
+	if len(services) == 0 {
+		return nil, nil
+	}
+	for _, service := range services {
+		for i, bind := range service.Volumes {
+			if !bind.ReadOnly || bind.Source == founding.OfferDir {
+				service.Volumes[i].Options.CreateHostPath = true
+			}
+		}
+	}
+	data, err := manifests.Compose(services)
+	return []hostfiles.File{{Path: state.ComposeFile, Data: data, Mode: 0o644}}, err
+}
+
+func kubeletUnit(state.Self) ([]hostfiles.File, error) {
+	unit, errUnit := manifests.KubeletUnit(state.BinDir)
+	dropIn, errDropIn := manifests.KubeletDropIn(state.BinDir)
+	return []hostfiles.File{
+		{Path: unitDir + "kubelet.service", Data: unit, Mode: 0o644},
+		{Path: unitDir + "kubelet.service.d/10-kubeadm.conf", Data: dropIn, Mode: 0o644},
+	}, errors.Join(errUnit, errDropIn)
+}
+
+// startServices says what the host needs besides its files, and how to start them.
+func (r Request) startServices(self state.Self) (steps []string) {
+	var names, images []string
+	_, isMember := self.Member()
+	if isMember {
+		names, images = append(names, state.EtcdUnit), append(images, supply.EtcdImage(self.Cluster))
+	}
+	if needsProxy(self) {
+		names, images = append(names, proxyUnit), append(images, self.Cluster.Image)
+	}
+	switch {
+	case len(names) == 0:
+		return nil
+	case r.Format == Compose:
+		return []string{"give Docker " + strings.Join(images, " and "), "run: " + composeUp(state.ComposeFile)}
+	case isMember:
+		steps = append(steps, "put etcd "+self.Cluster.Etcd.Version.String()+" in "+state.BinDir)
+	}
+	return append(steps, "run: "+enable(names...))
+}
+
+func composeUp(file string) string { return "docker compose -f " + file + " up -d" }
+
+func enable(units ...string) string {
+	return "systemctl daemon-reload && systemctl enable --now " + strings.Join(units, " ")
+}
+
+// worker renders what runs the role command. A worker's credentials are made as it joins, so they
+// can't be rendered.
+func (r Request) worker() (*Rendering, error) {
+	token := r.tokenFile()
+	if r.Format == Compose {
+		data, err := manifests.NamedCompose("bootstrap-join", map[string]manifests.Service{"worker": {
+			Image: r.Cluster.Image, Command: []string{"worker", "--token-file", token.Path},
+			NetworkMode: "host", PID: "host", Privileged: true, Restart: "on-failure",
+			Volumes: []manifests.Bind{{Type: "bind", Source: "/", Target: "/host"}},
+		}})
+		files := []hostfiles.File{token, {Path: joinProject, Data: data, Mode: 0o644}}
+		return &Rendering{files, []string{"give Docker " + r.Cluster.Image, "run: " + composeUp(joinProject)}}, err
+	}
+	files, errProgram := r.program(state.Self{})
+	unit, errUnit := manifests.WorkerUnit(state.BinDir, token.Path)
+	files = append(files, token, hostfiles.File{Path: unitDir + workerUnit, Data: unit, Mode: 0o644})
+	return &Rendering{files, []string{"run: " + enable(workerUnit)}}, errors.Join(errProgram, errUnit)
+}

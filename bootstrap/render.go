@@ -1,0 +1,207 @@
+package bootstrap
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/render"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/atomicfile"
+	"example.com/bootstrap/internal/fault"
+)
+
+// RenderOptions are the flags of `render`.
+type RenderOptions struct {
+	// SecretsFile is secrets.yaml beside ClusterFile if empty.
+	ClusterFile, SecretsFile string
+	// Role is "master", "etcd" or "worker", and Format "systemd", "compose" or "cloud-init".
+	Role, Format string
+	ID           int
+	Out          string
+	// Token takes the place of the secrets. A worker's is worker.token beside the secrets if empty.
+	Token     string
+	Addresses []string
+	// Binary is the bootstrap program for the host. Empty means this one.
+	Binary string
+	// Labels, Taints and Wait go into user data.
+	Labels, Taints []string
+	Wait           time.Duration
+	DryRun         bool
+}
+
+// RenderResult lists a host's files.
+type RenderResult struct {
+	Out   string         `json:"out"`
+	Files []RenderedFile `json:"files"`
+	// Next is what to do on the host, one step a line.
+	Next   []string `json:"next"`
+	DryRun bool     `json:"dryRun"`
+}
+
+// RenderedFile is one file under RenderResult.Out.
+type RenderedFile struct {
+	Path string `json:"path"`
+	Mode string `json:"mode"`
+	Size int    `json:"size"`
+	// Changed is false where the folder had the file already.
+	Changed bool `json:"changed"`
+}
+
+// Render writes what a host needs under o.Out, laid out as under /. It dials nothing.
+func Render(ctx context.Context, o RenderOptions) (*RenderResult, error) {
+	request, err := o.request(ctx)
+	if err != nil {
+		return nil, fault.Usage(err)
+	}
+	rendering, err := render.Render(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(o.keepsInputs(rendering.Files), request.CheckFolder(rendering.Files)); err != nil {
+		return nil, err
+	}
+	result := &RenderResult{Out: o.Out, Next: rendering.Next, DryRun: o.DryRun}
+	slices.SortFunc(rendering.Files, func(a, b hostfiles.File) int { return cmp.Compare(a.Path, b.Path) })
+	for _, f := range rendering.Files {
+		path := request.Out.Path(f.Path)
+		changed := !atomicfile.Same(path, f.Data, f.Mode)
+		result.Files = append(result.Files, RenderedFile{strings.TrimPrefix(f.Path, "/"), fmt.Sprintf("%04o", uint32(f.Mode)), len(f.Data), changed})
+		if changed && !o.DryRun {
+			if err := writeForUser(path, f.Data, f.Mode); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return result, nil
+}
+
+func (o RenderOptions) secretsFile() string {
+	return cmp.Or(o.SecretsFile, filepath.Join(filepath.Dir(o.ClusterFile), filepath.Base(state.SecretsFile)))
+}
+
+func (o RenderOptions) request(ctx context.Context) (r render.Request, err error) {
+	r = render.Request{ID: o.ID, Format: render.Format(o.Format), Out: state.Root(o.Out), Wait: o.Wait, Program: o.program}
+	if o.Role == "" || o.Format == "" || o.Out == "" {
+		return r, fault.New("render needs --role, --format and --out", "see `bootstrap render --help`")
+	}
+	if r.Role, err = parseRole(o.Role); err != nil {
+		return r, err
+	}
+	for _, text := range o.Addresses {
+		address, err := netip.ParseAddr(text)
+		if err != nil || address.Zone() != "" {
+			return r, fmt.Errorf("--address: %q is not an IP address", text)
+		}
+		r.Addresses = append(r.Addresses, address.Unmap())
+	}
+	if _, _, err := kubeadm.ParseRegistration("", "", o.Labels, o.Taints); err != nil {
+		return r, err
+	}
+	for _, label := range o.Labels {
+		r.WorkerArgs = append(r.WorkerArgs, "--label="+label)
+	}
+	for _, taint := range o.Taints {
+		r.WorkerArgs = append(r.WorkerArgs, "--taint="+taint)
+	}
+	if r.Cluster, err = loadCluster(ctx, o.ClusterFile); err != nil {
+		return r, err
+	}
+	if o.Token == "" && r.Role == spec.Worker {
+		data, err := spec.ReadFile(filepath.Join(filepath.Dir(o.secretsFile()), role.TokenFile(r.Role)))
+		if o.Token = string(data); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return r, err
+		}
+	}
+	if r.Token, err = parseToken(o.Token); err != nil {
+		return r, err
+	}
+	r.Secrets, err = readSecretsFile(o.secretsFile())
+	if optional := o.SecretsFile == "" && (r.Token != nil || r.Role == spec.Worker); optional && errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	}
+	return r, err
+}
+
+func readSecretsFile(path string) (*pki.Secrets, error) {
+	data, err := spec.ReadFile(path)
+	if err != nil {
+		return nil, fault.Usage(fault.WithHint(fmt.Errorf("read the secrets: %w", err), "name them with --secrets; `bootstrap init -f FILE` makes them for a cluster file"))
+	}
+	return pki.ParseSecrets(path, data)
+}
+
+// program returns the binary that guards a rendered member's start.
+func (o RenderOptions) program() (data []byte, err error) {
+	const hint = "give --binary the hosts' bootstrap program; `tar -xf BUNDLE bin/bootstrap` takes it out of a bundle"
+	path := o.Binary
+	if path == "" && runtime.GOOS != "linux" {
+		return nil, fault.Usage(fault.New("the files include the bootstrap program, and this one is not for Linux", hint))
+	} else if path == "" {
+		if path, err = os.Executable(); err != nil {
+			return nil, fault.WithHint(err, hint)
+		}
+	}
+	if info, statErr := os.Stat(path); statErr == nil && !info.Mode().IsRegular() {
+		err = errors.New(path + " is not a file")
+	} else if data, err = os.ReadFile(path); err == nil && !bytes.HasPrefix(data, []byte("\x7fELF")) {
+		err = errors.New(path + " is not a Linux program")
+	}
+	return data, fault.Usage(fault.WithHint(err, hint))
+}
+
+// keepsInputs refuses an --out in which a rendered file would replace one that it was made from.
+func (o RenderOptions) keepsInputs(files []hostfiles.File) error {
+	for _, input := range []string{o.ClusterFile, o.secretsFile()} {
+		given, err := os.Stat(input)
+		if err != nil {
+			continue
+		}
+		for _, f := range files {
+			if target, err := os.Stat(filepath.Join(o.Out, f.Path)); err == nil && os.SameFile(given, target) {
+				return fault.New("rendering to "+o.Out+" would replace "+input, "nothing was written; name another folder with --out")
+			}
+		}
+	}
+	return nil
+}
+
+// writeForUser writes a file that, like each folder made for it, belongs to the owner of the folder above.
+func writeForUser(path string, data []byte, mode fs.FileMode) error {
+	if err := makeFolderForUser(filepath.Dir(path)); err != nil {
+		return err
+	}
+	err := atomicfile.Write(path, data, mode)
+	giveToFolderOwner(path)
+	return err
+}
+
+func makeFolderForUser(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == filepath.Dir(dir) {
+		return err
+	}
+	if err := makeFolderForUser(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	giveToFolderOwner(dir)
+	// Whatever the umask: tools that ship the tree give /etc and /usr the mode that they have here.
+	return os.Chmod(dir, 0o755)
+}

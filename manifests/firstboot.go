@@ -1,0 +1,41 @@
+package manifests
+
+import (
+	_ "embed"
+	"fmt"
+	"strings"
+	"time"
+)
+
+//go:embed first-boot.sh
+var firstBootScript string
+
+// FirstBoot is the script that cloud-init runs: it finds the program and a runtime, and runs a role command.
+type FirstBoot struct {
+	// Dir holds the script, as "run". A file "curlrc" there says where to download Bundle from, and a
+	// folder "hosts" is containerd's configuration for pulling Image. It is removed after success.
+	Dir, BinDir string
+	// Bundle is a path, or empty on a host that runs Image. SHA256 is its checksum, or empty.
+	Bundle, SHA256, Image string
+	Wait                  time.Duration
+	// Args follow "bootstrap".
+	Args []string
+}
+
+// Script returns the script, without comments, for user data has little room. Every text in it is literal.
+func (f FirstBoot) Script() []byte {
+	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+	out := fmt.Appendf(nil, "#!/bin/sh\ndir=%s\nbin=%s\nbundle=%s\nsha256=%s\nimage=%s\nwait=%d\nset --",
+		quote(f.Dir), quote(f.BinDir), quote(f.Bundle), quote(f.SHA256), quote(f.Image), f.Wait/time.Second)
+	for _, arg := range f.Args {
+		out = append(out, " "+quote(arg)...)
+	}
+	out = append(out, '\n')
+	for line := range strings.Lines(firstBootScript) {
+		if text := strings.TrimSpace(line); text != "" && !strings.HasPrefix(text, "#") {
+			// YAML can't show text with tabs as a block.
+			out = append(out, strings.ReplaceAll(line, "\t", " ")...)
+		}
+	}
+	return out
+}
