@@ -39,7 +39,7 @@ again=/var/lib/cloud/scripts/per-boot/bootstrap
 mkdir -p "${again%/*}"
 ln -sf "$dir/run" "$again"
 
-if [ -f "$dir/curlrc" ]; then
+if [ -n "$bundle" ] && [ "$remote" = true ]; then
 	have curl || retry package curl
 	retry download
 	summed || { rm "$bundle"; fail "the download does not match bundle.sha256"; }
@@ -47,7 +47,7 @@ elif [ -n "$bundle" ]; then
 	retry test -f "$bundle"
 	summed || fail "$bundle does not match bundle.sha256"
 fi
-if ! have containerd && ! { [ -n "$bundle" ] && tar -tf "$bundle" | grep -q '/containerd$'; }; then
+if ! have containerd && ! { [ -n "$bundle" ] && tar -xOf "$bundle" bundle.json | grep -q '"purpose": "runtime"'; }; then
 	retry package containerd
 fi
 
@@ -64,7 +64,7 @@ else
 	retry systemctl enable --now containerd
 	retry ctr version >/dev/null
 	if ! ctr images list -q | grep -qxF "$image"; then
-		[ -d "$dir/hosts" ] || fail "this host lacks the image $image: set bundle.source or image in the cluster file"
+		[ "$remote" = true ] || fail "this host lacks the image $image: set bundle.source or image in the cluster file"
 		retry ctr images pull --hosts-dir "$dir/hosts" "$image" >/dev/null
 	fi
 	set -- ctr run --rm --privileged --net-host --with-ns pid:/proc/1/ns/pid \

@@ -12,12 +12,13 @@ var firstBootScript string
 
 // FirstBoot is the script that cloud-init runs: it finds the program and a runtime, and runs a role command.
 type FirstBoot struct {
-	// Dir holds the script, as "run". A file "curlrc" there says where to download Bundle from, and a
-	// folder "hosts" is containerd's configuration for pulling Image. It is removed after success.
+	// Dir holds the script, as "run". It is removed after success.
 	Dir, BinDir string
 	// Bundle is a path, or empty on a host that runs Image. SHA256 is its checksum, or empty.
 	Bundle, SHA256, Image string
-	Wait                  time.Duration
+	// Remote has Bundle downloaded as the file "curlrc" in Dir says, or Image pulled as its folder "hosts" does.
+	Remote bool
+	Wait   time.Duration
 	// Args follow "bootstrap".
 	Args []string
 }
@@ -25,8 +26,8 @@ type FirstBoot struct {
 // Script returns the script, without comments, for user data has little room. Every text in it is literal.
 func (f FirstBoot) Script() []byte {
 	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-	out := fmt.Appendf(nil, "#!/bin/sh\ndir=%s\nbin=%s\nbundle=%s\nsha256=%s\nimage=%s\nwait=%d\nset --",
-		quote(f.Dir), quote(f.BinDir), quote(f.Bundle), quote(f.SHA256), quote(f.Image), f.Wait/time.Second)
+	out := fmt.Appendf(nil, "#!/bin/sh\ndir=%s\nbin=%s\nbundle=%s\nsha256=%s\nimage=%s\nremote=%t\nwait=%d\nset --",
+		quote(f.Dir), quote(f.BinDir), quote(f.Bundle), quote(f.SHA256), quote(f.Image), f.Remote, f.Wait/time.Second)
 	for _, arg := range f.Args {
 		out = append(out, " "+quote(arg)...)
 	}

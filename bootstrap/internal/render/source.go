@@ -37,7 +37,7 @@ func (r Request) programSource(ctx context.Context, boot *manifests.FirstBoot) (
 		return nil, fault.Usage(fault.New("bundle.source is a URL with no checksum, and the host runs what it downloads as root",
 			"set bundle.sha256 to what `bootstrap bundle create` printed"))
 	case fetch.IsURL(bundle.Source):
-		boot.Bundle = downloadFile
+		boot.Bundle, boot.Remote = downloadFile, true
 		return r.download(bundle.Source)
 	case bundle.Source != "":
 		return nil, nil
@@ -50,6 +50,7 @@ func (r Request) programSource(ctx context.Context, boot *manifests.FirstBoot) (
 		plan.Warnf(ctx, "the host must boot with the image %s loaded, since no registry has it; or set bundle.source or image in the cluster file", r.Cluster.Image)
 		return nil, nil
 	}
+	boot.Remote = true
 	return r.pull(reference.Domain(image))
 }
 
