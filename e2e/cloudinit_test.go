@@ -51,7 +51,7 @@ kubernetes:
   imageRepository: mirror.lab.test/google_containers
   serviceSubnet: 10.96.0.0/16
   podSubnet: 10.244.0.0/16
-bundle: {%s}
+bundle: {}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -66,7 +66,7 @@ func TestCloudInitCluster(t *testing.T) {
 		{Name: "worker1", CloudInit: true, Kind: lab.Docker}, {Name: "worker9", Kind: lab.Containerd},
 	}})
 	nodes, worker, server := s.hosts("master1", "master2", "master3", "worker1"), s.host("worker1"), s.host("worker9")
-	plain := fmt.Sprintf(kubeadmRunbooks, "")
+	const plain = kubeadmRunbooks
 	bundle, err := s.lab.Bundle(s.ctx, []byte(plain))
 	s.ok(err)
 	s.ok(server.WriteFile(s.ctx, "/root/cluster.yaml", []byte(plain), 0o644))
@@ -75,7 +75,7 @@ func TestCloudInitCluster(t *testing.T) {
 	sum := s.sh(server, `cd /root; mkdir parts; cp "$2" "$3" "$4" $(which containerd containerd-shim-runc-v2 ctr runc) parts; tar -xf "$1" bin/bootstrap
 bin/bootstrap bundle create -f cluster.yaml --offline --from "$1" --binaries parts --runtime parts --out /srv/bundle.tar >&2
 sha256sum </srv/bundle.tar | cut -c-64`, bundle, s.shared(bin, "kubeadm"), s.shared(bin, "kubelet"), s.shared(bin, "kubectl"))
-	d := s.desk(fmt.Sprintf(kubeadmRunbooks, fmt.Sprintf(`source: "http://%s:8080/bundle.tar", sha256: "%s"`, server.Address(), sum)))
+	d := s.desk(strings.Replace(plain, "bundle: {}", fmt.Sprintf(`bundle: {source: "http://%s:8080/bundle.tar", sha256: "%s"}`, server.Address(), sum), 1))
 
 	s.step("TrapsAreRefusedBeforehand", func(s *scenario) {
 		d.put("overlap.yaml", strings.Replace(plain, "10.244.0.0/16", "10.213.0.0/16", 1))
