@@ -61,6 +61,9 @@ func commandUnit(name, binDir, file string) ([]byte, error) {
 	return executeUnit(name, struct{ BinDir, File string }{path.Clean(binDir), file})
 }
 
+// AgentUnit returns the unit that runs the agent of the bootstrap binary in binDir.
+func AgentUnit(binDir string) ([]byte, error) { return renderUnit("agent.service", binDir) }
+
 // EnvironmentDropIn returns a drop-in that gives a service the variables in file.
 func EnvironmentDropIn(file string) ([]byte, error) { return renderUnit("environment.conf", file) }
 

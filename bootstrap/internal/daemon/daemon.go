@@ -66,6 +66,7 @@ func (d *Daemon) Serve(ctx context.Context, l net.Listener) error {
 	agent.Handle(server, peers.Tokens(), d.tokens)
 	agent.Handle(server, peers.Join(), d.join)
 	agent.Handle(server, peers.Leave(), d.leave)
+	d.handleAdoption(server)
 	d.log.Info("serving", "as", self.Host.Identity().String(), "release", d.release)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Serve(ctx, l) })
@@ -96,6 +97,7 @@ func (d *Daemon) state(_ context.Context, _ agent.Caller, hello peers.Hello) (re
 		Role: self.Host.Role, ID: self.Host.ID, Name: self.Host.Name, Release: d.release,
 		Time: time.Now(), Uptime: time.Since(d.started),
 		Generation: self.Config.Generation, Spec: peers.SpecDigest(self.Config.Cluster), Secrets: self.Secrets.Fingerprints(),
+		EtcdOnly: self.Host.EtcdOnly, Unmigrated: unmigrated(self),
 	}
 	if report.Disk, err = member.ReadDisk(self); err != nil {
 		return report, err

@@ -108,6 +108,14 @@ func (c *Client) Swap(ctx context.Context, key string, revision int64, value []b
 	return err == nil && resp.Succeeded, err
 }
 
+// Drop deletes a key if it is still at the revision that Read gave.
+func (c *Client) Drop(ctx context.Context, key string, revision int64) (bool, error) {
+	resp, err := bounded(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return c.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", revision)).Then(clientv3.OpDelete(key)).Commit()
+	})
+	return err == nil && resp.Succeeded, err
+}
+
 // Healthy returns nil if a read that needs a quorum succeeds.
 func (c *Client) Healthy(ctx context.Context) error {
 	_, _, err := c.Read(ctx, "health")

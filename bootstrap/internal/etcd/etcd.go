@@ -19,11 +19,12 @@ type Files struct{ CA, Cert, Key string }
 // address as an IP, since etcd binds to no name.
 func Flags(c *spec.Cluster, member spec.Host, listen netip.Addr, files Files) []string {
 	url := func(ip netip.Addr, port uint16) string { return "https://" + netip.AddrPortFrom(ip, port).String() }
+	clientPort := spec.Port(member.ClientURL())
 	flags := map[string]string{
 		"name":                        member.MemberName(),
 		"data-dir":                    c.Etcd.DataDir,
-		"listen-peer-urls":            url(listen, spec.EtcdPeerPort),
-		"listen-client-urls":          url(listen, spec.EtcdClientPort) + "," + url(netip.AddrFrom4([4]byte{127, 0, 0, 1}), spec.EtcdClientPort),
+		"listen-peer-urls":            url(listen, spec.Port(member.PeerURL())),
+		"listen-client-urls":          url(listen, clientPort) + "," + url(netip.AddrFrom4([4]byte{127, 0, 0, 1}), clientPort),
 		"initial-advertise-peer-urls": member.PeerURL(),
 		"advertise-client-urls":       member.ClientURL(),
 		"client-cert-auth":            "true",

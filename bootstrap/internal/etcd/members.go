@@ -8,6 +8,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"example.com/bootstrap/bootstrap/internal/spec"
 )
 
 // Member is an entry of the member list.
@@ -20,8 +22,10 @@ type Member struct {
 	Learner    bool
 }
 
-// HasPeerURL reports whether url is one of the member's.
-func (m Member) HasPeerURL(url string) bool { return slices.Contains(m.PeerURLs, url) }
+// HasPeerURL reports whether url is one of the member's, under either scheme.
+func (m Member) HasPeerURL(url string) bool {
+	return slices.ContainsFunc(m.PeerURLs, func(own string) bool { return spec.SamePlace(own, url) })
+}
 
 func convert(list []*etcdserverpb.Member) []Member {
 	members := make([]Member, len(list))
@@ -77,6 +81,23 @@ func (c *Client) AddLearner(ctx context.Context, name, peerURL string) (id uint6
 func (c *Client) Promote(ctx context.Context, id uint64) error {
 	_, err := bounded(ctx, func(ctx context.Context) (*clientv3.MemberPromoteResponse, error) { return c.MemberPromote(ctx, id) })
 	return wrap(err, "promote member %x", id)
+}
+
+// OwnMembers returns the list as the client's one endpoint has it, which needs no quorum.
+func (c *Client) OwnMembers(ctx context.Context) ([]Member, error) {
+	resp, err := bounded(ctx, func(ctx context.Context) (*clientv3.MemberListResponse, error) {
+		return c.MemberList(ctx, clientv3.WithSerializable())
+	})
+	if err != nil {
+		return nil, err
+	}
+	return convert(resp.Members), nil
+}
+
+// SetPeerURL changes where the others reach a member.
+func (c *Client) SetPeerURL(ctx context.Context, id uint64, url string) error {
+	_, err := bounded(ctx, func(ctx context.Context) (*clientv3.MemberUpdateResponse, error) { return c.MemberUpdate(ctx, id, []string{url}) })
+	return wrap(err, "give member %x the peer URL %s", id, url)
 }
 
 // HandOver moves the leadership to another voter. The client's one endpoint must be the leader.

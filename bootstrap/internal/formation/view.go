@@ -88,10 +88,10 @@ func (v View) count(fits func(Disk) bool) (n int) {
 func (v View) majority() int { return (len(v.Peers)+1)/2 + 1 }
 
 // listed finds this host in the member list. It matches on the peer URL: a member has no name until
-// it first starts.
+// it first starts. The scheme is left out, since a move to https changes the list before the spec.
 func (v View) listed() (Member, bool) {
 	for _, m := range v.Members {
-		if m.PeerURL == v.Self.PeerURL() {
+		if spec.SamePlace(m.PeerURL, v.Self.PeerURL()) {
 			return m, true
 		}
 	}

@@ -88,7 +88,7 @@ func (d *Diagnosis) workloads(ctx context.Context, env role.Env, self state.Self
 		d.add(host.Error, "etcd", err, rerun)
 	}
 	for _, c := range project.Containers {
-		if c.OneShot {
+		if c.OneShot || self.Host.EtcdOnly {
 			continue
 		}
 		service := project.Service(c.Name)
@@ -118,7 +118,7 @@ func (d *Diagnosis) etcd(ctx context.Context, self state.Self) {
 }
 
 func (d *Diagnosis) node(ctx context.Context, env role.Env, self state.Self) {
-	if self.Host.Role == spec.EtcdRole {
+	if self.Host.Role == spec.EtcdRole || self.Host.EtcdOnly {
 		return
 	}
 	if !self.Host.Joined {
@@ -197,12 +197,12 @@ func (d *Diagnosis) ports(ctx context.Context, self state.Self, hasRole bool) {
 		if p.Role == spec.Master || self.Host.Role != spec.Worker {
 			ports = append(ports, spec.AgentPort)
 		}
-		if p.Role == spec.Master && self.Host.Role != spec.EtcdRole {
+		if p.Role == spec.Master && self.Host.Role != spec.EtcdRole && !self.Host.EtcdOnly {
 			ports = append(ports, spec.APIServerPort)
 		}
 		if self.Cluster.Etcd.External == nil && p.Role == state.MemberRole(self.Cluster) && self.Host.Role != spec.Worker {
-			if ports = append(ports, spec.EtcdClientPort); isMember {
-				ports = append(ports, spec.EtcdPeerPort)
+			if ports = append(ports, int(spec.Port(p.ClientURL()))); isMember {
+				ports = append(ports, int(spec.Port(p.PeerURL())))
 			}
 		}
 		for _, port := range ports {

@@ -104,7 +104,8 @@ func (s *Status) judgeEtcd(self state.Self, reports []peers.Answer[peers.Report]
 		if len(m.Alarms) > 0 && m.Healthy {
 			s.problem("", "etcd: %s has an alarm: %s", m.label(), strings.Join(m.Alarms, ", "))
 		}
-		if m.Healthy && m.Hash == "" {
+		// etcd 3.2 can't hash up to a revision.
+		if m.Healthy && m.Hash == "" && !strings.HasPrefix(m.Version, "3.2.") {
 			s.warn("run `bootstrap status` again", "etcd: the data of %s could not be compared", m.label())
 		}
 		earlier := s.Members[:i]

@@ -103,6 +103,7 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 	s.Members = members
 	s.judgeHosts(self, reports, servers)
 	s.judgeEtcd(self, reports)
+	s.judgeAdoption(ctx, self, reports)
 	s.listNodes(ctx, servers)
 	ledger, err := self.Root.Ledger()
 	s.judgeTokens(ledger, time.Now())
@@ -111,7 +112,7 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 
 // lookAtServers returns, for each master, a client of its API server or why that is not ready.
 func lookAtServers(ctx context.Context, self state.Self) []peers.Answer[*kube.Client] {
-	if self.Host.Role != spec.Master {
+	if self.Host.Role != spec.Master || self.Cluster.Etcd.Only {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
@@ -139,7 +140,7 @@ func (s *Status) judgeHosts(self state.Self, reports []peers.Answer[peers.Report
 		case a.Reply.Generation != self.Config.Generation:
 			s.warn("run its bootstrap command again on the one that is behind", "%s has generation %d of the spec, and this host %d", a.Peer, a.Reply.Generation, s.Generation)
 		}
-		if i < len(servers) {
+		if i < len(servers) && !a.Reply.EtcdOnly {
 			ready := servers[i].Err == nil
 			if h.APIServer = &ready; !ready {
 				s.problem(there, "%s: its API server is not ready: %v", a.Peer, servers[i].Err)

@@ -39,6 +39,8 @@ type Needs struct {
 	KeepContainerd bool
 	// InstallsRuntime says that the caller installs containerd where there is none.
 	InstallsRuntime bool
+	// NoContainers says that the host runs only units of ours, and so needs no container runtime.
+	NoContainers bool
 	// Joined says that the host is a node already, or runs our workloads.
 	Joined bool
 	// Resumed says that an earlier run passed the checks and was cut short, so what listens may be ours.

@@ -31,6 +31,9 @@ func Certificates(self state.Self) ([]File, error) {
 		if ip := self.Host.Address; ip.IsValid() && !slices.Contains(leaf.Hosts, ip.String()) {
 			leaf.Hosts = append(leaf.Hosts, ip.String())
 		}
+		if adoption := self.Host.Adoption; adoption != nil {
+			leaf.Hosts = append(leaf.Hosts, adoption.Names...)
+		}
 		list = append(list, wanted{s.Etcd, leaf, state.EtcdCA, state.EtcdMember, peers.MemberLeaf})
 	}
 	if self.Host.Role == spec.Master && self.Cluster.Etcd.External == nil {

@@ -64,7 +64,7 @@ func Proxy(self state.Self) ([]File, error) {
 func ControlPlane(self state.Self) ([]File, error) {
 	s := self.Secrets
 	public, errKey := s.ServiceAccountPublicKey()
-	encryption, errConfig := kubeadm.EncryptionConfig(s.EncryptionKeys)
+	encryption, errConfig := kubeadm.EncryptionConfig(s.EncryptionKeys, self.Cluster.Kubernetes.PlainSecrets)
 	return []File{
 		{Path: kubeadm.CACert, Data: s.Kubernetes.Bundle(), Mode: 0o644},
 		{Path: kubeadm.PKIDir + "/ca.key", Data: []byte(s.Kubernetes.Key), Mode: 0o600},

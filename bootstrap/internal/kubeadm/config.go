@@ -151,14 +151,18 @@ func (n Node) registration(c *spec.Cluster) nodeRegistration {
 }
 
 // EncryptionConfig returns the API server's file for encrypting Secrets. The first key encrypts; all
-// decrypt, and so does no key, for Secrets from before a cluster was adopted.
-func EncryptionConfig(keys []pki.EncryptionKey) ([]byte, error) {
+// decrypt, and so does no key, for Secrets from before a cluster was adopted. With plain, none encrypts.
+func EncryptionConfig(keys []pki.EncryptionKey, plain bool) ([]byte, error) {
 	var list keyList
 	for _, k := range keys {
 		list.Keys = append(list.Keys, namedKey{k.Name, k.Secret})
 	}
+	providers := []provider{{Secretbox: &list}, {Identity: &struct{}{}}}
+	if plain {
+		slices.Reverse(providers)
+	}
 	return yaml.Marshal(encryptionConfiguration{
 		typeMeta{"apiserver.config.k8s.io/v1", "EncryptionConfiguration"},
-		[]encryptedResources{{[]string{"secrets"}, []provider{{Secretbox: &list}, {Identity: &struct{}{}}}}},
+		[]encryptedResources{{[]string{"secrets"}, providers}},
 	})
 }

@@ -40,6 +40,10 @@ type Report struct {
 	Ledger  state.Ledger      `json:"ledger"`
 	// Caller is the last host with an incarnation that called while this one had none.
 	Caller *Hello `json:"caller,omitempty"`
+	// EtcdOnly says that this adopted master is no node.
+	EtcdOnly bool `json:"etcdOnly,omitempty"`
+	// Unmigrated says what `tls migrate` has still to do to an adopted member.
+	Unmigrated string `json:"unmigrated,omitempty"`
 }
 
 // State reports on a host.

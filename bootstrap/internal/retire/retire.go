@@ -105,7 +105,7 @@ func (r reset) steps(ctx context.Context) (steps []plan.Step, err error) {
 			leaves = false
 		}
 	}
-	isNode := r.self.Host.Role != spec.EtcdRole
+	isNode := r.self.Host.Role != spec.EtcdRole && !r.self.Host.EtcdOnly
 	if isNode {
 		then("kubelet", "stop the kubelet", func(ctx context.Context) error { return r.machine.Stop(ctx, "kubelet.service") })
 	}
@@ -127,6 +127,9 @@ func (r reset) steps(ctx context.Context) (steps []plan.Step, err error) {
 		then("etcd", "stop and remove "+state.EtcdUnit, workload.NewEtcdUnit(r.self, r.env.Engines).Stop)
 	}
 	then("containers", "remove our containers", func(ctx context.Context) error {
+		if err := workload.NewAgentUnit(r.self, r.env.Engines).Remove(ctx); err != nil || r.self.Host.EtcdOnly {
+			return err
+		}
 		e, err := r.env.Engines.Get(ctx, r.self.Host.Engine)
 		if err != nil {
 			return err

@@ -42,7 +42,7 @@ func identify(ctx context.Context, env Env, opts Options, self state.Self) (_ st
 			}
 		}
 	}
-	h.CheckOnly = opts.CheckOnly
+	h.CheckOnly, h.EtcdOnly = opts.CheckOnly, false
 	if h.Engine == "" {
 		if h.Engine = workload.Containerd; env.Machine.HasDocker() {
 			h.Engine = workload.Docker

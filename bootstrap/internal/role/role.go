@@ -167,6 +167,9 @@ func Needs(self state.Self) host.Needs {
 		CheckOnly: self.Host.CheckOnly,
 		Joined:    self.Host.Joined || self.Host.Role == spec.EtcdRole && self.Host.Incarnation != nil,
 	}
+	if self.Host.EtcdOnly {
+		n.Role, n.NoContainers, n.Joined = spec.EtcdRole, true, true
+	}
 	if self.Secrets != nil {
 		n.Credentials = self.Secrets.Registries
 	}
@@ -176,7 +179,7 @@ func Needs(self state.Self) host.Needs {
 // preflight refuses what can be seen to fail before anything is changed.
 func (r *run) preflight(ctx context.Context) error {
 	self := r.current()
-	if err := errors.Join(member.CheckDisk(self), r.checkForeignNode()); err != nil {
+	if err := errors.Join(checkEtcdOnly(self), member.CheckDisk(self), r.checkForeignNode()); err != nil {
 		return err
 	}
 	findings := r.Machine.Check(ctx, r.needs)

@@ -41,7 +41,8 @@ func (r *run) steps() []plan.Step {
 	if self.Host.Role != spec.Worker {
 		steps = append(steps,
 			r.filesStep("certificates", "issue this host's certificates in "+state.PKIDir, hostfiles.Certificates).After("record"),
-			r.serviceStep(workload.Agent).After("certificates", "own-image", "compose").After(prepared...),
+			r.agentUnitStep().After("own-image").After(prepared...),
+			r.serviceStep(workload.Agent).After("certificates", "own-image", "compose", "agent-unit").After(prepared...),
 			plan.Step{Name: "invite", Do: r.invite}.After(workload.Agent),
 		)
 	}

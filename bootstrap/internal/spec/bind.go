@@ -194,6 +194,10 @@ func setScalar(v reflect.Value, text string) (err error) {
 		err = target.UnmarshalText([]byte(text))
 	case *time.Duration:
 		*target, err = parseLifetime(text)
+	case *bool:
+		if *target = text == "true"; !*target && text != "false" {
+			return fault.New(quote(text)+" is not a switch", "write true or false")
+		}
 	case *int:
 		if *target, err = strconv.Atoi(text); err != nil {
 			return fault.New(quote(text)+" is not a whole number", "write digits only")

@@ -45,6 +45,8 @@ type Host struct {
 	Address string `yaml:"address"`
 	// Name is the node's name. Empty means the host's own, lower-cased.
 	Name string `yaml:"name,omitempty"`
+	// Member is set for a host whose etcd member was adopted.
+	Member Member `yaml:"member,omitempty"`
 }
 
 // EtcdRun says what runs an etcd member.
@@ -68,6 +70,8 @@ type Etcd struct {
 	// Image overrides the image that imageRepository and Version give.
 	Image    string        `yaml:"image,omitempty"`
 	External *ExternalEtcd `yaml:"external,omitempty"`
+	// Only marks an adopted cluster that has no Kubernetes of ours yet. Its etcd may be of any version.
+	Only bool `yaml:"only,omitempty"`
 }
 
 // ExternalEtcd is an etcd that someone else runs. The files are on every master.
@@ -88,6 +92,9 @@ type Kubernetes struct {
 	PodSubnet     string `yaml:"podSubnet,omitempty"`
 	ServiceSubnet string `yaml:"serviceSubnet,omitempty"`
 	DNSDomain     string `yaml:"dnsDomain,omitempty"`
+	// PlainSecrets keeps a control plane that was taken over from encrypting Secrets, which those of its
+	// API servers that kubeadm set up could not read.
+	PlainSecrets bool `yaml:"plainSecrets,omitempty"`
 }
 
 // Plugin names a pod network.

@@ -75,13 +75,13 @@ func (c *Cluster) Endpoint() (host string, port int) {
 }
 
 // MemberName returns the name of the host's etcd member.
-func (h Host) MemberName() string { return "etcd-" + strconv.Itoa(h.ID) }
+func (h Host) MemberName() string { return cmp.Or(h.Member.Name, "etcd-"+strconv.Itoa(h.ID)) }
 
 // PeerURL returns where the other members reach the host's etcd member.
-func (h Host) PeerURL() string { return "https://" + h.HostPort(EtcdPeerPort) }
+func (h Host) PeerURL() string { return cmp.Or(h.Member.PeerURL, "https://"+h.HostPort(EtcdPeerPort)) }
 
 // ClientURL returns where clients reach the host's etcd member.
-func (h Host) ClientURL() string { return "https://" + h.HostPort(EtcdClientPort) }
+func (h Host) ClientURL() string { return cmp.Or(h.Member.ClientURL, "https://"+h.HostPort(EtcdClientPort)) }
 
 // HostPort joins the host's address and a port, with brackets around an IPv6 address.
 func (h Host) HostPort(port int) string { return net.JoinHostPort(h.Address, strconv.Itoa(port)) }

@@ -112,6 +112,7 @@ func (c *Cluster) flatten() map[string]string {
 	for _, h := range flat.declaredHosts() {
 		field := fmt.Sprintf("%s[id=%d]", parent(h.field), h.ID)
 		values[field+".address"], values[field+".name"] = h.Address, h.Name
+		values[field+".member.name"], values[field+".member.peerURL"], values[field+".member.clientURL"] = h.Member.Name, h.Member.PeerURL, h.Member.ClientURL
 	}
 	for field, names := range map[string][]string{"etcd.extraSANs": flat.Etcd.ExtraSANs, "kubernetes.extraSANs": flat.Kubernetes.ExtraSANs} {
 		slices.Sort(names)

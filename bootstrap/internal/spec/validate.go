@@ -27,7 +27,10 @@ func (c *Cluster) check() *report {
 		r.fail("name", "use up to 40 letters and digits, with -, _ or . between them", "%s is not a cluster name", quote(c.Name))
 	}
 	r.checkHosts(c)
-	r.checkVersions(c)
+	r.checkMembers(c)
+	if !c.Etcd.Only {
+		r.checkVersions(c)
+	}
 	r.checkEtcd(c)
 	r.checkKubernetes(c)
 	r.checkRanges(c)

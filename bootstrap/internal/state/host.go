@@ -31,6 +31,10 @@ type Host struct {
 	Leaving bool `json:"leaving,omitempty"`
 	// CheckOnly is set where the user prepares the host, so that no boot changes it either.
 	CheckOnly bool `json:"checkOnly,omitempty"`
+	// Adoption is nil unless the host's member was built by hand.
+	Adoption *Adoption `json:"adoption,omitempty"`
+	// EtcdOnly is set on an adopted master until `master` makes it a node. It runs no container of ours.
+	EtcdOnly bool `json:"etcdOnly,omitempty"`
 }
 
 // Identity is how a master or etcd host is known to the agents.
@@ -85,7 +89,7 @@ type Self struct {
 	Root   Root
 	Host   Host
 	Config Config
-	// Cluster and Secrets are Config, decoded.
+	// Cluster and Secrets are Config, decoded. An adopted member's own data directory stands in etcd.dataDir.
 	Cluster *spec.Cluster
 	Secrets *pki.Secrets
 }
@@ -93,7 +97,9 @@ type Self struct {
 // With returns s under another spec and secrets.
 func (s Self) With(config Config) (_ Self, err error) {
 	s.Config = config
-	s.Cluster, s.Secrets, err = config.Open()
+	if s.Cluster, s.Secrets, err = config.Open(); err == nil && s.Host.Adoption != nil {
+		s.Cluster.Etcd.DataDir = s.Host.Adoption.DataDir
+	}
 	return s, err
 }
 

@@ -21,7 +21,7 @@ import (
 // etcdFlags is the member's command line, whatever runs it.
 func etcdFlags(self state.Self) []string {
 	me, _ := self.Member()
-	return etcd.Flags(self.Cluster, me, self.Host.Address, etcd.Files{CA: state.EtcdCA, Cert: state.EtcdMember, Key: state.EtcdMember})
+	return self.Host.Adoption.Override(etcd.Flags(self.Cluster, me, self.Host.Address, etcd.Files{CA: state.EtcdCA, Cert: state.EtcdMember, Key: state.EtcdMember}))
 }
 
 // EtcdRunner returns what runs this host's member, as etcd.run says. The caller provides the image, or
@@ -94,6 +94,9 @@ func (u EtcdUnit) has(unit, environment []byte) bool {
 
 // Current reports whether the member runs as the spec describes it, and would after a reboot.
 func (u EtcdUnit) Current(ctx context.Context) (bool, error) {
+	if former := u.Former(); former.InCharge() {
+		return u.systemd.Active(ctx, former.Name())
+	}
 	unit, environment, err := EtcdUnitFiles(u.self)
 	if err != nil || !u.has(unit, environment) {
 		return false, err
@@ -107,6 +110,9 @@ func (u EtcdUnit) Current(ctx context.Context) (bool, error) {
 func (u EtcdUnit) Start(ctx context.Context) error {
 	unit, environment, err := EtcdUnitFiles(u.self)
 	if err != nil {
+		return err
+	}
+	if err := u.Former().Retire(ctx); err != nil {
 		return err
 	}
 	if !u.has(unit, environment) {
@@ -133,6 +139,9 @@ func (u EtcdUnit) Stop(ctx context.Context) error {
 
 // removeContainer passes over an engine that is down or absent, which the unit does not need.
 func (u EtcdUnit) removeContainer(ctx context.Context) error {
+	if u.self.Host.EtcdOnly {
+		return nil
+	}
 	if e, err := u.engines.Get(ctx, u.self.Host.Engine); err == nil {
 		return e.Remove(ctx, Etcd)
 	}
@@ -141,6 +150,9 @@ func (u EtcdUnit) removeContainer(ctx context.Context) error {
 
 // remove does not call systemd on a host that has neither file.
 func (u EtcdUnit) remove(ctx context.Context) error {
+	if err := u.Former().Retire(ctx); err != nil {
+		return err
+	}
 	var present []string
 	for _, file := range []string{state.EtcdUnitFile, state.EtcdEnvironment} {
 		if _, err := os.Lstat(u.self.Root.Path(file)); !errors.Is(err, fs.ErrNotExist) {

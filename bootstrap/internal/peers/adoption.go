@@ -1,0 +1,67 @@
+package peers
+
+import (
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/census"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+func masters() []spec.Role { return []spec.Role{spec.Master} }
+
+// Publish gives a master a later generation of the spec and secrets.
+func Publish() agent.Route[state.Config, struct{}] {
+	return agent.Route[state.Config, struct{}]{Path: "/v1/publish", Roles: masters()}
+}
+
+// MemberState is how a host's etcd member stands, as far as a move to TLS depends on it.
+type MemberState struct {
+	Generation int64 `json:"generation"`
+	// Busy says that a step is under way on the host, so that the rest tells nothing.
+	Busy bool `json:"busy,omitempty"`
+	// FormerUnit is the user's unit, while that runs the member.
+	FormerUnit string          `json:"formerUnit,omitempty"`
+	Listeners  state.Listeners `json:"listeners"`
+	HasData    bool            `json:"hasData"`
+	// Broken says what only a restart can mend: the member is stopped, has not read its settings, or
+	// does not answer on one of its listeners.
+	Broken string `json:"broken,omitempty"`
+	// Unhealthy is why the member serves no read that needs a quorum.
+	Unhealthy string `json:"unhealthy,omitempty"`
+	Leader    bool   `json:"leader,omitempty"`
+	// Members is the list as this member has it.
+	Members []etcd.Member `json:"members,omitempty"`
+	// PlainAPIServer says that the host has a kubeadm API server that calls this etcd over http.
+	PlainAPIServer bool `json:"plainAPIServer,omitempty"`
+}
+
+// Member reports on a host's member.
+func Member() agent.Route[struct{}, MemberState] {
+	return agent.Route[struct{}, MemberState]{Path: "/v1/tls/member", Roles: masters()}
+}
+
+// Restart is one step of a move to TLS.
+type Restart struct {
+	// Run is the run that drives the operation. It is empty for a repair while there is no quorum.
+	Run       string          `json:"run,omitempty"`
+	Listeners state.Listeners `json:"listeners"`
+	// MayCostQuorum is the user's word for that.
+	MayCostQuorum bool `json:"mayCostQuorum,omitempty"`
+}
+
+// RestartMember starts a host's member anew under our unit, or rolls back. It outlives its caller.
+func RestartMember() agent.Route[Restart, struct{}] {
+	return agent.Route[Restart, struct{}]{Path: "/v1/tls/restart", Roles: masters()}
+}
+
+// MoveAPIServer points a host's kubeadm API server at etcd's https URLs, or rolls back. It takes the
+// run that drives the operation, and outlives its caller.
+func MoveAPIServer() agent.Route[string, struct{}] {
+	return agent.Route[string, struct{}]{Path: "/v1/tls/api-server", Roles: masters()}
+}
+
+// Clients watches the connections to a host's member for some seconds.
+func Clients() agent.Route[struct{}, []census.Client] {
+	return agent.Route[struct{}, []census.Client]{Path: "/v1/tls/clients", Roles: masters()}
+}

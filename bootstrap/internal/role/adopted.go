@@ -1,0 +1,41 @@
+package role
+
+import (
+	"context"
+
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Redeem returns what a token is good for, from a master that has proved to be of the token's cluster.
+func Redeem(ctx context.Context, env Env, token *pki.Token) (peers.JoinResponse, error) {
+	return redeem(ctx, env, token, nil, peers.JoinRequest{})
+}
+
+// BinaryStep installs this program on the host.
+func BinaryStep(env Env) plan.Step { return (&run{Env: env}).binaryStep() }
+
+// SameContent compares two large files. The second may be absent.
+func SameContent(a, b string) (bool, error) { return sameContent(a, b) }
+
+// checkEtcdOnly keeps the spec of an adopted etcd from making a node, or from forming a new etcd.
+func checkEtcdOnly(self state.Self) error {
+	if !self.Cluster.Etcd.Only {
+		return nil
+	}
+	return fault.New("the cluster is an adopted etcd (etcd.only), and this host has not been adopted",
+		"run `bootstrap adopt` here first, with --replace if the host was rebuilt")
+}
+
+// agentUnitStep frees the agent's port for its container.
+func (r *run) agentUnitStep() plan.Step {
+	unit := workload.NewAgentUnit(r.current(), r.Engines)
+	return plan.Step{
+		Name: "agent-unit", Change: "remove " + workload.AgentUnitName + ", whose place a container takes",
+		Done: func(context.Context) (bool, error) { return !unit.Installed(), nil }, Do: unit.Remove,
+	}
+}

@@ -1,0 +1,58 @@
+package spec
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Member is what an adopted etcd member was given by hand, and keeps. `adopt` and `tls migrate` write it.
+type Member struct {
+	Name      string `yaml:"name,omitempty"`
+	PeerURL   string `yaml:"peerURL,omitempty"`
+	ClientURL string `yaml:"clientURL,omitempty"`
+}
+
+// IsPlain reports whether a member's URL is plain http.
+func IsPlain(memberURL string) bool { return strings.HasPrefix(memberURL, "http://") }
+
+// Place returns a member's URL without its scheme.
+func Place(memberURL string) string {
+	_, place, _ := strings.Cut(memberURL, "://")
+	return strings.TrimSuffix(place, "/")
+}
+
+// SamePlace reports whether two URLs differ in their scheme at most.
+func SamePlace(a, b string) bool { return a == b || Place(a) != "" && strings.EqualFold(Place(a), Place(b)) }
+
+// Hostname returns the address or name in a member's URL, or "".
+func Hostname(memberURL string) string { return (&url.URL{Host: Place(memberURL)}).Hostname() }
+
+// Port returns the port in a member's URL, or 0.
+func Port(memberURL string) uint16 {
+	port, err := strconv.ParseUint((&url.URL{Host: Place(memberURL)}).Port(), 10, 16)
+	if err != nil {
+		return 0
+	}
+	return uint16(port)
+}
+
+func (r *report) checkMembers(c *Cluster) {
+	const hint = "keep what `bootstrap adopt` wrote, or leave `member` out"
+	for _, h := range c.declaredHosts() {
+		if strings.ContainsAny(h.Member.Name, "=,") || strings.ContainsFunc(h.Member.Name, unicode.IsControl) {
+			r.fail(h.field+".member.name", hint, "%s is not a member's name", quote(h.Member.Name))
+		}
+		for _, u := range [][2]string{{"peerURL", h.Member.PeerURL}, {"clientURL", h.Member.ClientURL}} {
+			field, text := h.field+".member."+u[0], u[1]
+			switch {
+			case text == "":
+			case !IsPlain(text) && !strings.HasPrefix(text, "https://"), Port(text) == 0, checkHostSyntax(Hostname(text)) != nil:
+				r.fail(field, hint, "%s is not a scheme, a host and a port", quote(text))
+			case IsPlain(text) && !c.Etcd.Only:
+				r.fail(field, "`bootstrap tls migrate` moves an adopted etcd to https", "%s is plain http", text)
+			}
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package state
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"example.com/bootstrap/bootstrap/internal/spec"
+)
+
+// More of a host's folders.
+const (
+	// AdoptedDir keeps copies of the user's files from before we changed them.
+	AdoptedDir  = Dir + "/adopted"
+	SnapshotDir = Dir + "/snapshots"
+)
+
+// Adoption is what sets a member that was built by hand apart from the others of its cluster.
+type Adoption struct {
+	// Unit is the user's, which runs the member until we first restart it. A rebuilt host has none.
+	Unit      string    `json:"unit,omitempty"`
+	DataDir   string    `json:"dataDir"`
+	Listeners Listeners `json:"listeners"`
+	// Names are those by which the member was known before, which its certificate goes on covering.
+	Names []string `json:"names,omitempty"`
+	// Flags are the member's options that etcd.extraArgs does not hold, by name.
+	Flags map[string]string `json:"flags,omitempty"`
+}
+
+// Listeners are a member's URLs.
+type Listeners struct {
+	// PeerURL is the member's entry in the member list, and Peer where it listens for that.
+	PeerURL string   `json:"peerURL"`
+	Peer    []string `json:"peer"`
+	// Advertised is where clients are told to go, and Client where the member listens for them.
+	Advertised []string `json:"advertised"`
+	Client     []string `json:"client"`
+}
+
+// Plain returns the URLs on which the member listens without TLS.
+func (l Listeners) Plain() []string {
+	return slices.DeleteFunc(slices.Concat(l.Peer, l.Client), func(url string) bool { return !spec.IsPlain(url) })
+}
+
+// Override returns etcd's flags, each of the form --name=value, with this member's own in their place.
+func (a *Adoption) Override(flags []string) []string {
+	if a == nil {
+		return flags
+	}
+	own := map[string]string{
+		"initial-advertise-peer-urls": a.Listeners.PeerURL,
+		"listen-peer-urls":            strings.Join(a.Listeners.Peer, ","),
+		"advertise-client-urls":       strings.Join(a.Listeners.Advertised, ","),
+		"listen-client-urls":          strings.Join(a.Listeners.Client, ","),
+	}
+	maps.Copy(own, a.Flags)
+	for name, value := range own {
+		// etcd refuses both spellings of one flag.
+		flags = slices.DeleteFunc(flags, func(flag string) bool {
+			return strings.HasPrefix(flag, "--"+name+"=") || strings.HasPrefix(flag, "--"+strings.TrimPrefix(name, "experimental-")+"=")
+		})
+		flags = append(flags, "--"+name+"="+value)
+	}
+	slices.Sort(flags)
+	return flags
+}

@@ -1,0 +1,128 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/internal/atomicfile"
+	"example.com/bootstrap/manifests"
+)
+
+// FormerUnit is the user's unit of an adopted member. Its files are never changed. One drop-in of ours
+// says whether it may start: at first while the member has its data, and once it is retired, never.
+type FormerUnit struct{ successor EtcdUnit }
+
+// Former returns the unit that this one takes the place of. On most hosts there is none, and its
+// Name is empty.
+func (u EtcdUnit) Former() FormerUnit { return FormerUnit{u} }
+
+// Name is the unit's name.
+func (f FormerUnit) Name() string {
+	if adoption := f.successor.self.Host.Adoption; adoption != nil {
+		return adoption.Unit
+	}
+	return ""
+}
+
+func (f FormerUnit) dropIn() string {
+	return f.successor.self.Root.Path("/etc/systemd/system/" + f.Name() + ".d/zz-bootstrap.conf")
+}
+
+const retired = manifests.UnitHeader + "# bootstrap-etcd.service runs this member now, so this unit must not start.\n[Unit]\nConditionPathExists=!/\n"
+
+// guarded keeps an emptied member from starting with the flags that once founded its cluster.
+func (f FormerUnit) guarded() []byte {
+	logs := filepath.Join(f.successor.self.Cluster.Etcd.DataDir, etcd.MemberDir, "wal")
+	return []byte(manifests.UnitHeader + "# Without its data, this member would start a new, empty cluster.\n[Unit]\nConditionDirectoryNotEmpty=" +
+		strings.ReplaceAll(logs, "%", "%%") + "\n")
+}
+
+// InCharge reports whether there is such a unit and it is not retired.
+func (f FormerUnit) InCharge() bool {
+	if f.Name() == "" {
+		return false
+	}
+	text, _ := os.ReadFile(f.dropIn())
+	return !strings.Contains(string(text), "\nConditionPathExists=!/\n")
+}
+
+// Guarded reports whether Guard has nothing to do.
+func (f FormerUnit) Guarded() bool { return !f.InCharge() || atomicfile.Same(f.dropIn(), f.guarded(), 0o644) }
+
+// Guard leaves the unit in charge, for as long as the member has its data. It restarts nothing.
+func (f FormerUnit) Guard(ctx context.Context) error {
+	if err := atomicfile.Write(f.dropIn(), f.guarded(), 0o644); err != nil {
+		return err
+	}
+	return f.successor.systemd.Reload(ctx)
+}
+
+// Retire stops the unit for good.
+func (f FormerUnit) Retire(ctx context.Context) error {
+	if f.Name() == "" {
+		return nil
+	}
+	manager := f.successor.systemd
+	if active, err := manager.Active(ctx, f.Name()); err != nil || !active && !f.InCharge() {
+		return err
+	}
+	if err := atomicfile.Write(f.dropIn(), []byte(retired), 0o644); err != nil {
+		return err
+	}
+	if err := manager.Disable(ctx, f.Name()); err != nil {
+		return err
+	}
+	if status, err := manager.Unit(ctx, f.Name()); err != nil || !status.Exists || status.Masked {
+		return errors.Join(err, manager.Stop(ctx, f.Name()))
+	}
+	// A stop would take down every unit that requires this one. The start that follows is skipped.
+	return manager.Restart(ctx, f.Name())
+}
+
+// Revive undoes the move to our unit, and starts the user's again.
+func (f FormerUnit) Revive(ctx context.Context) error {
+	u := f.successor
+	if err := u.Stop(ctx); err != nil {
+		return err
+	}
+	if err := giveBack(filepath.Join(u.self.Root.Path(u.self.Cluster.Etcd.DataDir), etcd.MemberDir)); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(f.dropIn(), f.guarded(), 0o644); err != nil {
+		return err
+	}
+	if err := u.systemd.Enable(ctx, f.Name()); err != nil {
+		return err
+	}
+	return u.systemd.Start(ctx, f.Name())
+}
+
+// giveBack gives dir's owner the files that etcd has made in it as root.
+func giveBack(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	owner, ok := info.Sys().(*syscall.Stat_t)
+	if !ok || int(owner.Uid) == os.Geteuid() {
+		return nil
+	}
+	// The owner may have put links in it, and a root never follows one to the outside.
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return fs.WalkDir(root.FS(), ".", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		return root.Lchown(path, int(owner.Uid), int(owner.Gid))
+	})
+}
