@@ -21,8 +21,6 @@ func commands() []command {
 		certsCheckCommand(),
 		certsIssueCommand(),
 		importCommand(),
-		adoptCommand(),
-		tlsMigrateCommand(),
 		versionCommand(),
 		bundleCreateCommand(),
 		bundleVerifyCommand(),

@@ -96,7 +96,9 @@ func (c *Client) OwnMembers(ctx context.Context) ([]Member, error) {
 
 // SetPeerURL changes where the others reach a member.
 func (c *Client) SetPeerURL(ctx context.Context, id uint64, url string) error {
-	_, err := bounded(ctx, func(ctx context.Context) (*clientv3.MemberUpdateResponse, error) { return c.MemberUpdate(ctx, id, []string{url}) })
+	_, err := bounded(ctx, func(ctx context.Context) (*clientv3.MemberUpdateResponse, error) {
+		return c.MemberUpdate(ctx, id, []string{url})
+	})
 	return wrap(err, "give member %x the peer URL %s", id, url)
 }
 

@@ -30,7 +30,9 @@ func (h *Host) InstallContainerdUnit(ctx context.Context, binDir string) error {
 }
 
 // needsContainerd is false only for an etcd host whose containers run in Docker.
-func (h *Host) needsContainerd(n Needs) bool { return n.Role != spec.EtcdRole || !n.NoContainers && !h.HasDocker() }
+func (h *Host) needsContainerd(n Needs) bool {
+	return n.Role != spec.EtcdRole || !n.NoContainers && !h.HasDocker()
+}
 
 // disabledRuntimes are those without which the host's containers would not come back after a reboot.
 func (h *Host) disabledRuntimes(ctx context.Context, n Needs) ([]string, error) {

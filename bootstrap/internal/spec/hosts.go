@@ -81,7 +81,9 @@ func (h Host) MemberName() string { return cmp.Or(h.Member.Name, "etcd-"+strconv
 func (h Host) PeerURL() string { return cmp.Or(h.Member.PeerURL, "https://"+h.HostPort(EtcdPeerPort)) }
 
 // ClientURL returns where clients reach the host's etcd member.
-func (h Host) ClientURL() string { return cmp.Or(h.Member.ClientURL, "https://"+h.HostPort(EtcdClientPort)) }
+func (h Host) ClientURL() string {
+	return cmp.Or(h.Member.ClientURL, "https://"+h.HostPort(EtcdClientPort))
+}
 
 // HostPort joins the host's address and a port, with brackets around an IPv6 address.
 func (h Host) HostPort(port int) string { return net.JoinHostPort(h.Address, strconv.Itoa(port)) }

@@ -24,7 +24,9 @@ func Place(memberURL string) string {
 }
 
 // SamePlace reports whether two URLs differ in their scheme at most.
-func SamePlace(a, b string) bool { return a == b || Place(a) != "" && strings.EqualFold(Place(a), Place(b)) }
+func SamePlace(a, b string) bool {
+	return a == b || Place(a) != "" && strings.EqualFold(Place(a), Place(b))
+}
 
 // Hostname returns the address or name in a member's URL, or "".
 func Hostname(memberURL string) string { return (&url.URL{Host: Place(memberURL)}).Hostname() }

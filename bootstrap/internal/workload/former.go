@@ -53,7 +53,9 @@ func (f FormerUnit) InCharge() bool {
 }
 
 // Guarded reports whether Guard has nothing to do.
-func (f FormerUnit) Guarded() bool { return !f.InCharge() || atomicfile.Same(f.dropIn(), f.guarded(), 0o644) }
+func (f FormerUnit) Guarded() bool {
+	return !f.InCharge() || atomicfile.Same(f.dropIn(), f.guarded(), 0o644)
+}
 
 // Guard leaves the unit in charge, for as long as the member has its data. It restarts nothing.
 func (f FormerUnit) Guard(ctx context.Context) error {
