@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -54,7 +55,8 @@ func (s *scenario) etcdClient(endpoints []string, config *tls.Config) *clientv3.
 	return client
 }
 
-// writer puts a new key into etcd every 50 ms, and remembers which were acknowledged.
+// writer puts new keys into etcd at a steady rate, and remembers which were acknowledged. A write that
+// hangs does not hold up the next.
 type writer struct {
 	client *clientv3.Client
 	prefix string
@@ -63,33 +65,57 @@ type writer struct {
 
 	mu    sync.Mutex
 	acked []string
+	last  time.Time
+	gap   time.Duration
 }
 
-// write starts a writer with a host's access, and returns after its first write. It ends with the scenario
-// at the latest.
+// write starts a writer with a host's access, which writes every 50 ms.
 func (s *scenario) write(h *lab.Host) *writer {
+	s.Helper()
+	return s.writeWith(s.etcdClient(s.etcdAccess(h)), 50*time.Millisecond)
+}
+
+// writeWith starts a writer, and returns after its first write. It ends with the scenario at the latest,
+// and then closes the client.
+func (s *scenario) writeWith(client *clientv3.Client, every time.Duration) *writer {
 	s.Helper()
 	ctx, cancel := context.WithCancel(s.ctx)
 	var wg sync.WaitGroup
-	w := &writer{client: s.etcdClient(s.etcdAccess(h)), prefix: "/e2e/" + s.Name() + "/", stop: func() { cancel(); wg.Wait() }}
-	context.AfterFunc(s.ctx, func() { _ = w.client.Close() })
+	w := &writer{client: client, prefix: "/e2e/" + s.Name() + "/" + rand.Text()[:6] + "/", stop: func() { cancel(); wg.Wait() }}
+	context.AfterFunc(s.ctx, func() { _ = client.Close() })
 	wg.Go(func() {
-		tick := time.NewTicker(50 * time.Millisecond)
+		tick := time.NewTicker(every)
 		defer tick.Stop()
 		for n := 0; ctx.Err() == nil; n++ {
-			key := fmt.Sprint(w.prefix, n)
-			put, cancel := context.WithTimeout(ctx, time.Second)
-			if _, err := w.client.Put(put, key, key); err == nil {
-				w.mu.Lock()
-				w.acked = append(w.acked, key)
-				w.mu.Unlock()
-			}
-			cancel()
+			wg.Go(func() { w.put(ctx, client, fmt.Sprint(w.prefix, n)) })
 			<-tick.C
 		}
 	})
 	s.progresses(w)
 	return w
+}
+
+func (w *writer) put(ctx context.Context, client *clientv3.Client, key string) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, err := client.Put(ctx, key, key); err != nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.acked = append(w.acked, key); len(w.acked) > 1 {
+		w.gap = max(w.gap, time.Since(w.last))
+	}
+	w.last = time.Now()
+}
+
+// longestGap returns the longest time between two acknowledged writes since it was last called. A gap
+// counts once it has ended, so call progresses first.
+func (w *writer) longestGap() (gap time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	gap, w.gap = w.gap, 0
+	return gap
 }
 
 func (w *writer) count() int {
