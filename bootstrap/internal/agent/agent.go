@@ -49,7 +49,7 @@ func Refuse(err error) error { return refusal{err} }
 // Refused reports whether a call failed for good.
 func Refused(err error) bool {
 	var e *Error
-	return errors.As(err, &e) && e.Status == http.StatusForbidden
+	return errors.As(err, &e) && e.Status == http.StatusForbidden || errors.As(err, new(refusal))
 }
 
 // ErrBusy is an operation's way to say "retry later".

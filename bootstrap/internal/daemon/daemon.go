@@ -66,6 +66,7 @@ func (d *Daemon) Serve(ctx context.Context, l net.Listener) error {
 	agent.Handle(server, peers.Tokens(), d.tokens)
 	agent.Handle(server, peers.Join(), d.join)
 	agent.Handle(server, peers.Leave(), d.leave)
+	d.handleChanges(server)
 	d.log.Info("serving", "as", self.Host.Identity().String(), "release", d.release)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Serve(ctx, l) })
@@ -115,10 +116,10 @@ func (d *Daemon) state(_ context.Context, _ agent.Caller, hello peers.Hello) (re
 
 func (d *Daemon) config(_ context.Context, caller agent.Caller, _ struct{}) (state.Config, error) {
 	self, err := d.files.self()
-	if caller.Identity.Role != spec.Master || self.Host.Role != spec.Master {
-		self.Config.Secrets = ""
+	if err != nil {
+		return state.Config{}, err
 	}
-	return self.Config, err
+	return peers.ConfigFor(self, caller.Identity.Role)
 }
 
 func (d *Daemon) tokens(_ context.Context, _ agent.Caller, ledger state.Ledger) (state.Ledger, error) {

@@ -10,7 +10,7 @@ import (
 
 func masters() []spec.Role { return []spec.Role{spec.Master} }
 
-// Publish gives a master a later generation of the spec and secrets.
+// Publish gives a host a later generation of the spec and secrets.
 func Publish() agent.Route[state.Config, struct{}] {
 	return agent.Route[state.Config, struct{}]{Path: "/v1/publish", Roles: masters()}
 }

@@ -95,8 +95,8 @@ func (r *run) followNewer(ctx context.Context, self state.Self, answers []peers.
 		if err != nil {
 			return fmt.Errorf("fetch the cluster's spec from %s: %w", address, err)
 		}
-		if config.Secrets == "" {
-			config.Secrets = self.Config.Secrets
+		if config, err = peers.KeepLeaves(self, config); err != nil {
+			return plan.Permanent(err)
 		}
 		if config.Generation > 1 || config.Cluster != self.Config.Cluster || config.Secrets != self.Config.Secrets {
 			theirs, _, err := config.Open()
