@@ -28,7 +28,7 @@ func (c *Client) SaveSnapshot(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	if err := checkRoom(filepath.Dir(path), status.Size); err != nil {
+	if err := CheckRoom(filepath.Dir(path), status.Size); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -43,8 +43,8 @@ func (c *Client) SaveSnapshot(ctx context.Context, path string) error {
 	}}, 0o600)
 }
 
-// checkRoom keeps a snapshot from filling a disk that etcd may be on too.
-func checkRoom(dir string, size int64) error {
+// CheckRoom keeps a snapshot from filling a disk that etcd may be on too.
+func CheckRoom(dir string, size int64) error {
 	// spare is what etcd sets aside for its next two log files.
 	const spare = 128 << 20
 	if err := os.MkdirAll(dir, 0o700); err != nil {

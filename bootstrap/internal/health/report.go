@@ -98,7 +98,7 @@ func scrubber(s *pki.Secrets) func(string) string {
 	const removed = "[removed]"
 	var known []string
 	if s != nil {
-		known = append(known, s.TokenKey)
+		known = append(known, s.TokenKey, s.S3.Secret)
 		for _, k := range s.EncryptionKeys {
 			known = append(known, k.Secret)
 		}

@@ -39,6 +39,8 @@ type Secrets struct {
 	RecoveryRecipient string `yaml:"recoveryRecipient,omitempty"`
 	// Registries is keyed by the registry's or mirror's host.
 	Registries map[string]Credential `yaml:"registries,omitempty"`
+	// S3 opens the store of backup.s3.
+	S3 AccessKey `yaml:"s3,omitempty"`
 	// Leaves is set only in an etcd host's part.
 	Leaves map[string]Pair `yaml:"leaves,omitempty"`
 	// TokenKey is the base64 key that signs tokens. It is written last, so that a file that was cut
@@ -57,6 +59,12 @@ type EncryptionKey struct {
 type Credential struct {
 	Username string `yaml:"username"`
 	Password string `yaml:"password"`
+}
+
+// AccessKey opens an S3-compatible store.
+type AccessKey struct {
+	ID     string `yaml:"accessKeyID"`
+	Secret string `yaml:"secretAccessKey"`
 }
 
 // authority is one of the four CAs, with its key in the file and the end of its common name.
@@ -126,10 +134,10 @@ func (s *Secrets) Fill(name string, p spec.PKI, now time.Time) (recoveryKey stri
 }
 
 // Part returns what a dedicated etcd host is given: its leaves, the certificates of the two CAs
-// that it must trust, and the registries' credentials.
+// that it must trust, and the credentials of the registries and of the backup store.
 func (s *Secrets) Part(leaves map[string]Pair) *Secrets {
 	part := &Secrets{APIVersion: spec.APIVersion, Kind: secretsKind, Etcd: s.Etcd, Agent: s.Agent,
-		Registries: maps.Clone(s.Registries), Leaves: maps.Clone(leaves)}
+		Registries: maps.Clone(s.Registries), S3: s.S3, Leaves: maps.Clone(leaves)}
 	part.Etcd.Key, part.Agent.Key = "", ""
 	return part
 }

@@ -34,6 +34,8 @@ type Cluster struct {
 	Registries   map[string]Registry `yaml:"registries,omitempty"`
 	BinaryMirror string              `yaml:"binaryMirror,omitempty"`
 	Bundle       Bundle              `yaml:"bundle,omitempty"`
+	Backup       Backup              `yaml:"backup,omitempty"`
+	Metrics      Metrics             `yaml:"metrics,omitempty"`
 	// Kubeadm holds the documents that follow the first.
 	Kubeadm []Document `yaml:"-"`
 }

@@ -31,6 +31,7 @@ func (c *Cluster) SetDefaults() {
 	}
 	setDefault(&c.Network.Plugin, Flannel)
 	c.PKI.SetDefaults()
+	c.setBackupDefaults()
 }
 
 // SetDefaults fills in what is not given.

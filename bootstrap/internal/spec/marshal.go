@@ -45,7 +45,7 @@ func (c *Cluster) ownNode() (*yaml.Node, error) {
 	if err := n.Encode(&sorted); err != nil {
 		return nil, fmt.Errorf("write the cluster file: %w", err)
 	}
-	for field, d := range map[string]time.Duration{"pki.caLifetime": c.PKI.CALifetime, "pki.leafLifetime": c.PKI.LeafLifetime} {
+	for field, d := range map[string]time.Duration{"pki.caLifetime": c.PKI.CALifetime, "pki.leafLifetime": c.PKI.LeafLifetime, "backup.every": c.Backup.Every} {
 		if value := lookup(&n, field); value != nil {
 			value.Value = formatLifetime(d)
 		}

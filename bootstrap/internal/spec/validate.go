@@ -37,6 +37,7 @@ func (c *Cluster) check() *report {
 	r.checkPKI(c.PKI)
 	r.checkSubject(c.PKI.Subject)
 	r.checkSources(c)
+	r.checkBackup(c)
 	r.checkDocuments(c)
 	return r
 }

@@ -15,6 +15,23 @@ type Incarnation struct {
 	Founders []Founder `json:"founders,omitempty"`
 	// Lineage lists the incarnations that this one succeeds by restore, oldest first.
 	Lineage []string `json:"lineage,omitempty"`
+	// Restore is nil unless the incarnation began with a snapshot.
+	Restore *Restore `json:"restore,omitempty"`
+}
+
+// Restore says how an incarnation began with a snapshot.
+type Restore struct {
+	// Digest is the snapshot's hash.
+	Digest string `json:"digest"`
+	// Revision is where the restored etcd starts: past any that an earlier incarnation is known to have reached.
+	Revision int64 `json:"revision"`
+	// SameSpec says that the snapshot was taken under the spec that the cluster has now.
+	SameSpec bool `json:"sameSpec,omitempty"`
+}
+
+// Succeeds reports whether i descends from other by restore.
+func (i *Incarnation) Succeeds(other *Incarnation) bool {
+	return i != nil && other != nil && slices.Contains(i.Lineage, other.ID)
 }
 
 // Founder is a member that was empty when its incarnation formed.
@@ -51,5 +68,5 @@ func (i *Incarnation) Holds(nonce string) bool {
 // Admits reports whether a host of incarnation i may deal with one of other: either has none yet, they
 // are the same, or other succeeds i by restore.
 func (i *Incarnation) Admits(other *Incarnation) bool {
-	return i == nil || other == nil || i.ID == other.ID || slices.Contains(other.Lineage, i.ID)
+	return i == nil || other == nil || i.ID == other.ID || other.Succeeds(i)
 }

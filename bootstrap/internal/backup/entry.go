@@ -1,0 +1,104 @@
+// Package backup takes a cluster's snapshots, proves them, keeps them in a folder and in a store, and opens
+// them again.
+package backup
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// Two of the reasons for a snapshot. An operation gives its own name.
+const (
+	Scheduled = "scheduled"
+	Manual    = "manual"
+)
+
+// Entry is a snapshot as its name describes it, so that listing and retention need no key.
+type Entry struct {
+	Name        string    `json:"name"`
+	Time        time.Time `json:"time"`
+	Reason      string    `json:"reason"`
+	Revision    int64     `json:"revision"`
+	Incarnation string    `json:"incarnation"`
+	// Owner tells clusters of one name apart. It follows from the agents' CA, which is never replaced.
+	Owner string `json:"owner"`
+	// Size is that of this copy.
+	Size int64 `json:"size"`
+}
+
+const stamp = "20060102T150405Z"
+
+var (
+	namePattern = regexp.MustCompile(`^[-._A-Za-z0-9]+_(\d{8}T\d{6}Z)_([-a-z0-9]+)_(\d+)_([-A-Za-z0-9]+)_([0-9a-f]{12})$`)
+	notAWord    = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+func owner(s *pki.Secrets) string {
+	sum := sha256.Sum256([]byte(s.Agent.Fingerprint()))
+	return hex.EncodeToString(sum[:6])
+}
+
+func nameOf(self state.Self, reason string, revision int64, now time.Time) string {
+	return fmt.Sprintf("%s_%s_%s_%d_%s_%s", self.Cluster.Name, now.UTC().Format(stamp), cmp.Or(notAWord.ReplaceAllString(reason, "-"), Manual),
+		revision, cmp.Or(self.Host.Incarnation.Name(), "none"), owner(self.Secrets))
+}
+
+// parse reads a file's name. Anything else in a folder or a bucket is not ours, and is never touched.
+func parse(file, suffix string, size int64) (Entry, bool) {
+	name, ok := strings.CutSuffix(file, suffix)
+	match := namePattern.FindStringSubmatch(name)
+	if !ok || match == nil {
+		return Entry{}, false
+	}
+	taken, errTime := time.Parse(stamp, match[1])
+	revision, errRevision := strconv.ParseInt(match[3], 10, 64)
+	return Entry{name, taken, match[2], revision, match[4], match[5], size}, errTime == nil && errRevision == nil
+}
+
+// Newer sorts the newest first.
+func Newer(a, b Entry) int {
+	return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.Revision, a.Revision))
+}
+
+// Of keeps the entries of the cluster that has these secrets.
+func Of(s *pki.Secrets, entries []Entry) []Entry {
+	ours := owner(s)
+	return slices.DeleteFunc(entries, func(e Entry) bool { return e.Owner != ours })
+}
+
+// expired returns what may go once fresh has been proven. Scheduled snapshots and the others are counted
+// apart, so neither kind pushes the other out. Every other incarnation keeps its last, and no clock can make
+// fresh itself expire.
+func expired(entries []Entry, fresh Entry, keep int) (old []Entry) {
+	kept := map[bool]int{fresh.Reason == Scheduled: 1}
+	met := map[string]bool{fresh.Incarnation: true}
+	// Within an incarnation the revision orders snapshots, whatever the clocks did.
+	last := map[string]int64{}
+	for _, e := range entries {
+		if e.Owner == fresh.Owner {
+			last[e.Incarnation] = max(last[e.Incarnation], e.Revision)
+		}
+	}
+	for _, e := range slices.SortedFunc(slices.Values(entries), Newer) {
+		switch kind := e.Reason == Scheduled; {
+		case e.Owner != fresh.Owner || e.Name == fresh.Name:
+		case !met[e.Incarnation] && e.Revision == last[e.Incarnation]:
+			met[e.Incarnation] = true
+		case kept[kind] < keep:
+			kept[kind]++
+		default:
+			old = append(old, e)
+		}
+	}
+	return old
+}

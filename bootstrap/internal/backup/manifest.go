@@ -1,0 +1,123 @@
+package backup
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"filippo.io/age"
+	"filippo.io/age/armor"
+
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Manifest is what a backup holds besides etcd's data.
+type Manifest struct {
+	// Digest is the snapshot's hash.
+	Digest      string             `json:"digest"`
+	Incarnation *state.Incarnation `json:"incarnation,omitempty"`
+	Ledger      state.Ledger       `json:"ledger"`
+	Cluster     string             `json:"cluster"`
+	// Secrets is the secrets file, encrypted to the recovery key and armored. An etcd host's snapshot has none.
+	Secrets string `json:"secrets,omitempty"`
+}
+
+func newManifest(self state.Self, digest string) (m Manifest, err error) {
+	m = Manifest{Digest: digest, Incarnation: self.Host.Incarnation, Cluster: self.Config.Cluster}
+	if m.Ledger, err = self.Root.Ledger(); err != nil || self.Secrets.RecoveryRecipient == "" {
+		return m, err
+	}
+	var sealed strings.Builder
+	armored := armor.NewWriter(&sealed)
+	w, err := encrypt(armored, self)
+	if err != nil {
+		return m, err
+	}
+	_, err = io.WriteString(w, self.Config.Secrets)
+	err = errors.Join(err, w.Close(), armored.Close())
+	m.Secrets = sealed.String()
+	return m, err
+}
+
+func encrypt(to io.Writer, self state.Self) (io.WriteCloser, error) {
+	recipients, err := age.ParseRecipients(strings.NewReader(self.Secrets.RecoveryRecipient))
+	if err != nil {
+		return nil, fault.New("the secrets have no recoveryRecipient to encrypt backups to", "use the secrets.yaml that `bootstrap init` wrote")
+	}
+	return age.Encrypt(to, recipients...)
+}
+
+func manifestPath(snapshotPath string) string {
+	return strings.TrimSuffix(snapshotPath, snapshotSuffix) + manifestSuffix
+}
+
+// readManifest returns nil for a snapshot that has none beside it.
+func readManifest(snapshotPath string) (*Manifest, error) {
+	if !strings.HasSuffix(snapshotPath, snapshotSuffix) {
+		return nil, nil
+	}
+	data, err := os.ReadFile(manifestPath(snapshotPath))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	m, err := state.Decode[Manifest](manifestPath(snapshotPath), data)
+	return &m, fault.WithHint(err, "move it away to use the snapshot without it, or use the release of bootstrap that wrote it")
+}
+
+// RecoveryKey opens backups. It is nil where the user gave none.
+type RecoveryKey []age.Identity
+
+// ParseRecoveryKey reads recovery.key, as any editor saved it. Its error quotes nothing.
+func ParseRecoveryKey(data []byte) (RecoveryKey, error) {
+	text, err := spec.Decode("the recovery key", data)
+	if err != nil {
+		return nil, err
+	}
+	var lines [][]byte
+	for line := range bytes.Lines(text) {
+		lines = append(lines, bytes.TrimSpace(line))
+	}
+	identities, err := age.ParseIdentities(bytes.NewReader(bytes.Join(lines, []byte("\n"))))
+	if err != nil {
+		return nil, fault.Usage(fault.New("the file of --recovery-key holds no recovery key, or more than that",
+			"give the recovery.key that `bootstrap init` wrote: one line that starts with AGE-SECRET-KEY-"))
+	}
+	return identities, nil
+}
+
+func (k RecoveryKey) decrypt(from io.Reader) (io.Reader, error) {
+	if len(k) == 0 {
+		return nil, fault.Usage(fault.New("it is encrypted to the recovery key", "add --recovery-key FILE"))
+	}
+	plain, err := age.Decrypt(from, k...)
+	if errors.As(err, new(*age.NoIdentityMatchError)) {
+		return nil, fault.New("this recovery key does not open it", "use the recovery.key of the cluster that made the backup")
+	} else if err != nil {
+		return nil, damaged(err)
+	}
+	return plain, nil
+}
+
+func damaged(cause error) error {
+	return fault.WithHint(fmt.Errorf("the backup is cut off or damaged: %w", cause), "use another copy of it, or an earlier backup")
+}
+
+// OpenSecrets returns the secrets file that the backup carries.
+func (m *Manifest) OpenSecrets(key RecoveryKey) ([]byte, error) {
+	if m == nil || m.Secrets == "" {
+		return nil, fault.New("it holds etcd's data alone, and no secrets", "use a backup that a master took, with its "+manifestSuffix+" file beside it")
+	}
+	plain, err := key.decrypt(armor.NewReader(strings.NewReader(m.Secrets)))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(plain)
+}

@@ -1,0 +1,81 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	bolt "go.etcd.io/bbolt"
+	etcdutl "go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"example.com/bootstrap/bootstrap/internal/etcd"
+)
+
+// Target is the member that a snapshot becomes.
+type Target struct {
+	Name, PeerURL string
+	// InitialCluster and Token are etcd's flags. Every member of the new cluster has the same.
+	InitialCluster, Token string
+	// Bump is added to the revision. All before the sum counts as compacted, so every watcher lists again.
+	Bump uint64
+}
+
+// Database is the path of a data directory's database.
+func Database(dataDir string) string { return filepath.Join(dataDir, etcd.MemberDir, "snap", "db") }
+
+// Restore makes dataDir, which must not exist, a member's data directory.
+func Restore(path, dataDir string, t Target) (err error) {
+	stat, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if err := etcd.CheckRoom(filepath.Dir(dataDir), stat.Size()); err != nil {
+		return err
+	}
+	// etcd's library meets a failing disk by logging the cause and ending the process.
+	var log bytes.Buffer
+	core := zapcore.NewCore(zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.Lock(zapcore.AddSync(&log)), zap.DPanicLevel)
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = errors.New(strings.TrimSpace(fmt.Sprintf("%v %s", cause, &log)))
+		}
+		if err != nil {
+			err = errors.Join(fmt.Errorf("restore to %s: %w", dataDir, err), os.RemoveAll(dataDir))
+		}
+	}()
+	return etcdutl.NewV3(zap.New(core, zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
+		SnapshotPath: path, OutputDataDir: dataDir, Name: t.Name, PeerURLs: []string{t.PeerURL},
+		InitialCluster: t.InitialCluster, InitialClusterToken: t.Token, RevisionBump: t.Bump, MarkCompacted: t.Bump > 0,
+	})
+}
+
+// Verify is Inspect, then a restore to a new folder in scratch, whose keys are read back. It leaves nothing there.
+func Verify(ctx context.Context, path, scratch string, visit Visit) (info Info, err error) {
+	if info, err = Inspect(ctx, path, visit); err != nil {
+		return info, err
+	}
+	dir, err := os.MkdirTemp(scratch, ".verify")
+	if err != nil {
+		return info, fmt.Errorf("make a folder for the trial restore: %w", err)
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	// Nothing listens on this URL or dials it.
+	const peer = "https://127.0.0.1:2380"
+	dataDir := filepath.Join(dir, "data")
+	if err := Restore(path, dataDir, Target{Name: "trial", PeerURL: peer, InitialCluster: "trial=" + peer, Token: "trial"}); err != nil {
+		return info, err
+	}
+	return info, view(Database(dataDir), func(tx *bolt.Tx) error {
+		revision, keys, err := scan(ctx, tx, func(string, []byte) {})
+		if err == nil && (revision != info.Revision || keys != info.Keys) {
+			err = fmt.Errorf("it holds %d keys at revision %d, and its restore %d at %d", info.Keys, info.Revision, keys, revision)
+		}
+		return err
+	})
+}
