@@ -72,6 +72,7 @@ func TestDefaults(t *testing.T) {
 			PodSubnet: "10.244.0.0/16", ServiceSubnet: "10.96.0.0/12", DNSDomain: "cluster.local"},
 		Network: Network{Plugin: Flannel},
 		PKI:     PKI{Algorithm: "ecdsa", Size: 256, CALifetime: 87600 * time.Hour, LeafLifetime: 8760 * time.Hour},
+		Backup:  Backup{Every: 6 * time.Hour, Keep: 8, Dir: "/var/lib/bootstrap/snapshots"}, Metrics: Metrics{Listen: "127.0.0.1:7447"},
 	}
 	if got, want := fmt.Sprintf("%+v", *mustParse(t, one)), fmt.Sprintf("%+v", want); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)

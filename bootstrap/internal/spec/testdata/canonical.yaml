@@ -40,6 +40,12 @@ registries:
   docker.io:
     mirrors:
       - https://mirror.example.com
+backup:
+  every: 6h
+  keep: 8
+  dir: /var/lib/bootstrap/snapshots
+metrics:
+  listen: 127.0.0.1:7447
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
