@@ -143,6 +143,13 @@ func TestHostsMustAgree(t *testing.T) {
 	}
 }
 
+func TestADisagreementNamesAnEnvironmentFileThatIsNotRead(t *testing.T) {
+	_, _, err := Import(Options{Paths: []string{folder(t, map[string]string{
+		"etcd.conf": fixture(t, "cfssl/host1/etc/etcd/etcd.conf"), "etcd.service": "[Service]\nEnvironmentFile=\"/etc/etcd/etcd.conf\"\nExecStart=/bin/etcd\n",
+	})}})
+	wantRefusal(t, err, "etcd.service:2: risk: EnvironmentFile: systemd ignores it")
+}
+
 func TestMastersApartFromEtcd(t *testing.T) {
 	c, _, err := Import(Options{Paths: []string{"testdata/cfssl/host1"}, Masters: []string{"172.20.4.11"}})
 	if err != nil || len(c.Masters) != 1 || len(c.Etcd.Hosts) != 3 {
@@ -179,6 +186,18 @@ func TestNoSilentMisread(t *testing.T) {
 	} {
 		_, _, err := Import(Options{Paths: []string{filepath.Join(folder(t, map[string]string{c[0]: c[1]}), c[0])}})
 		wantRefusal(t, err, c[2])
+	}
+}
+
+func TestAMistypedValueIsKeptForCheckToRefuse(t *testing.T) {
+	text, notes := mustImport(t, Options{Paths: []string{folder(t, map[string]string{"k.yaml": `apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: IPVS
+conntrack: {min: "100"}
+`})}})
+	wantNotes(t, notes, "k.yaml:3: risk: KubeProxyConfiguration.mode", "k.yaml:4: risk: KubeProxyConfiguration.conntrack.min")
+	if !strings.Contains(text, "mode: IPVS") || !strings.Contains(text, `min: "100"`) {
+		t.Errorf("got\n%s", text)
 	}
 }
 
@@ -292,4 +311,21 @@ func FuzzImportCfssl(f *testing.F) {
 
 func FuzzImportKubeadm(f *testing.F) {
 	fuzzImport(f, "kubeadm.yaml", "external/kubeadm.yaml", "external/kubeadm-certs.yaml", "calico/root/kubeadm.yaml", "calico/root/calico.yaml")
+}
+
+func FuzzImportUnit(f *testing.F) {
+	fuzzImport(f, "etcd.service", "cfssl/host1/usr/lib/systemd/system/etcd.service", "centos/etcd.service")
+}
+
+func FuzzHostsFile(f *testing.F) {
+	f.Add(fixture(f, "calico/etc/hosts"))
+	f.Fuzz(func(t *testing.T, text string) {
+		table := hostsTable{}
+		table.read("hosts", []byte(text))
+		for name := range table {
+			if name == "" || strings.ContainsAny(name, "# \t\n") {
+				t.Fatalf("%q is taken for a name", name)
+			}
+		}
+	})
 }

@@ -79,7 +79,14 @@ func ApplyKubeadm(c *spec.Cluster, name string, text []byte) (ControlPlane, []No
 
 // conflict returns all that the files disagree on, or nil.
 func (d *draft) conflict() error {
-	return fault.Usage(errors.Join(d.conflicts...))
+	errs := slices.Clone(d.conflicts)
+	for _, n := range d.notes {
+		// A unit that doesn't read its environment file disagrees with it in everything.
+		if len(d.conflicts) > 0 && n.Setting == "EnvironmentFile" {
+			errs = append(errs, errors.New(n.String()))
+		}
+	}
+	return fault.Usage(errors.Join(errs...))
 }
 
 // document is one of kubeadm's. Reading takes out of it what the cluster file has a field for.

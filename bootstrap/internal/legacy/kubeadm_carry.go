@@ -22,7 +22,10 @@ func (doc *document) carry(apiVersion string) {
 	faults, _ := judge(spec.Cluster{Kubeadm: []spec.Document{{Kind: doc.kind, Node: doc.root}}})
 	refused := map[string]spec.Problem{}
 	for _, p := range faults {
-		refused[p.Field] = p
+		// A mistyped value stays for `check` to refuse. Without it the file would be valid, and mean something else.
+		if p.Field != "KubeProxyConfiguration.mode" && p.Message != spec.NotANumber && p.Message != spec.NotASwitch {
+			refused[p.Field] = p
+		}
 	}
 	doc.sift(doc.root, doc.kind, refused)
 	if len(doc.root.Content) <= 4 {

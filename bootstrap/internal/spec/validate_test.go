@@ -113,6 +113,10 @@ func TestFaults(t *testing.T) {
 		{doc + "ClusterConfiguration\napiServer: {extraArgs: [{name: etcd-servers, value: x}]}", "ClusterConfiguration.apiServer.extraArgs[0]", "use etcd"},
 		{doc + "InitConfiguration\nnodeRegistration: {name: a}", "InitConfiguration.nodeRegistration.name", "masters"},
 		{doc + "InitConfiguration\nlocalAPIEndpoint: {bindPort: 443}", "InitConfiguration.localAPIEndpoint.bindPort", "kubernetes.endpoint"},
+		{doc + "ClusterConfiguration\nfeatureGates: {A: 'true'}", "ClusterConfiguration.featureGates.A", "true or false"},
+		{one + "---\n{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: '200', failSwapOn: no}", "KubeletConfiguration.maxPods", "a number"},
+		{one + "---\n{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 200, failSwapOn: 'no'}", "KubeletConfiguration.failSwapOn", "true or false"},
+		{one + "---\n{apiVersion: kubeproxy.config.k8s.io/v1alpha1, kind: KubeProxyConfiguration, conntrack: {min: 1k}}", "KubeProxyConfiguration.conntrack.min", "a number"},
 		{doc + "JoinConfiguration\ndiscovery: {}", "JoinConfiguration.discovery", "token create"},
 	} {
 		t.Run(tc.field+" "+tc.want, func(t *testing.T) {
