@@ -1,0 +1,21 @@
+package spec
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestTheRunbookPagesShowValidFiles(t *testing.T) {
+	for _, page := range []string{"etcd-cluster-with-cfssl", "kubeadm-with-external-etcd", "kubeadm-calico-workers"} {
+		text, err := os.ReadFile("../../../docs/runbooks/" + page + ".md")
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, rest, _ := strings.Cut(string(text), "```yaml\n")
+		file, _, _ := strings.Cut(rest, "```")
+		if _, warnings, err := Parse(page, []byte(file)); err != nil || len(warnings) > 0 {
+			t.Errorf("%v, with the warnings %v", err, warnings)
+		}
+	}
+}
