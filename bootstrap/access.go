@@ -58,7 +58,7 @@ func Kubeconfig(server string) ([]byte, error) {
 
 // EtcdctlEnv returns the variables with which etcdctl reaches the cluster from this host.
 func EtcdctlEnv() (map[string]string, error) {
-	self, err := state.Local.Self()
+	self, err := state.Local.SelfOrRendered()
 	if err != nil {
 		return nil, err
 	}

@@ -114,7 +114,7 @@ func (o IssueOptions) issuer(ctx context.Context) (*spec.Cluster, *pki.Secrets, 
 		if o.ClusterFile != "" {
 			return nil, nil, fault.Usage(fault.New("-f goes with --secrets", "on a host of the cluster, leave both out"))
 		}
-		self, err := state.Local.Self()
+		self, err := state.Local.SelfOrRendered()
 		if errors.Is(err, state.ErrNoRole) {
 			err = fault.WithHint(err, "run this on a master, or give the cluster's secrets.yaml with --secrets")
 		}

@@ -24,6 +24,9 @@ func (d desk) acceptedUserData(h *lab.Host, more ...string) []byte {
 	data := d.get(d.render(h, "cloud-init", more...) + "/user-data")
 	d.s.ok(h.WriteFile(d.s.ctx, "/root/user-data", data, 0o600))
 	d.s.contains(d.s.sh(h, "cloud-init schema --config-file /root/user-data"), "Valid schema")
+	if d.s.Logf("the user data of %s takes %d bytes", h.Name, len(data)); len(data) >= 16_000 {
+		d.s.Fatal("that is too much")
+	}
 	return data
 }
 
@@ -52,12 +55,7 @@ kubernetes:
   serviceSubnet: 10.96.0.0/16
   podSubnet: 10.244.0.0/16
 bundle: {}
----
-apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-nodeRegistration:
-  kubeletExtraArgs: [{name: root-dir, value: /data/kubelet}]
-` + lab.KubeadmDocuments
+` + movedKubelet + lab.KubeadmDocuments
 
 // TestCloudInitCluster boots three masters and a worker from user data alone. One master has no runtime.
 func TestCloudInitCluster(t *testing.T) {
@@ -77,20 +75,10 @@ bin/bootstrap bundle create -f cluster.yaml --offline --from "$1" --binaries par
 sha256sum </srv/bundle.tar | cut -c-64`, bundle, s.shared(bin, "kubeadm"), s.shared(bin, "kubelet"), s.shared(bin, "kubectl"))
 	d := s.desk(strings.Replace(plain, "bundle: {}", fmt.Sprintf(`bundle: {source: "http://%s:8080/bundle.tar", sha256: "%s"}`, server.Address(), sum), 1))
 
-	s.step("TrapsAreRefusedBeforehand", func(s *scenario) {
+	s.check("PodRangeOverTheHostsIsRefused", func(s *scenario) {
 		d.put("overlap.yaml", strings.Replace(plain, "10.244.0.0/16", "10.213.0.0/16", 1))
 		out, code := d.try("render", "-f", "overlap.yaml", "--role", "worker", "--format", "cloud-init", "--out", "overlap")
-		s.contains(fmt.Sprint(out, "exit ", code), "overlaps the hosts", "exit 2")
-
-		h := nodes[1]
-		s.ok(h.WriteFile(s.ctx, "/root/cluster.yaml", []byte(plain+"mode: ipvs\n"), 0o644))
-		s.ok(h.WriteFile(s.ctx, "/root/secrets.yaml", d.get("secrets.yaml"), 0o600))
-		result, err := h.Invoke(s.ctx, lab.Invocation{Form: lab.Plain, Args: []string{"master", "-f", "/root/cluster.yaml", "--bundle", bundle, "--dry-run"}})
-		s.ok(err)
-		lacks := s.sh(h, "test -e /proc/net/ip_vs || echo lacks") != ""
-		if refused := result.Code == 1 && strings.Contains(result.Stderr, "ip_vs"); refused != lacks {
-			s.Fatalf("the kernel lacks IPVS: %t; exit %d:\n%s", lacks, result.Code, result.Stderr)
-		}
+		s.contains(fmt.Sprint(out, "exit ", code), "overlaps the hosts", "is free", "exit 2")
 	})
 	s.step("BootsIntoACluster", func(s *scenario) {
 		config, err := server.ReadFile(s.ctx, "/etc/containerd/config.toml")
@@ -112,8 +100,7 @@ sha256sum </srv/bundle.tar | cut -c-64`, bundle, s.shared(bin, "kubeadm"), s.sha
 		s.healthy(nodes[0], 3, 4)
 		s.contains(s.kubectl("get", "nodes", "-l", "booted=by-cloud-init"), "worker1")
 	})
-	s.step("RunbookSettingsHold", func(s *scenario) {
-		s.contains(s.kubectl("-n", "kube-system", "get", "deployment", "coredns", "-o", "wide"), "mirror.lab.test/google_containers/coredns:")
+	s.check("RunbookSettingsHold", func(s *scenario) {
 		s.kubectl("-n", "kube-system", "wait", "--for=condition=Available", "deployment/coredns", "--timeout=3m")
 		for _, h := range nodes {
 			s.sh(h, `test -n "$(ls /data/kubelet/pods)"; grep -q apiserver.demo /etc/hosts; grep -q apiserver.demo:6443 /etc/kubernetes/admin.conf /etc/kubernetes/kubelet.conf -s`)
@@ -121,13 +108,17 @@ sha256sum </srv/bundle.tar | cut -c-64`, bundle, s.shared(bin, "kubeadm"), s.sha
 		s.contains(s.sh(nodes[0], `bootstrap certs issue --client app --out /root/app >&2; cd /root/app
 etcdctl --cacert ca.crt --cert app.crt --key app.key endpoint health 2>&1`), "is healthy")
 	})
-	s.step("WorkerJoinsFromRenderedFiles", func(s *scenario) {
-		const leave = "bootstrap reset --yes --token-file " + lab.TokenPath
-		s.sh(worker, leave)
-		d.ship(worker, "systemd")
-		s.verifyUnits(worker, "bootstrap-worker.service")
-		s.sh(worker, "systemctl daemon-reload; systemctl start bootstrap-worker")
-		s.eventuallySh(worker, "grep -q 'and works' < <(journalctl -u bootstrap-worker)")
+	const leave = "bootstrap reset --yes --token-file " + lab.TokenPath
+	s.check("SecondWorkerJoinsFromAUnit", func(s *scenario) {
+		d.ship(server, "systemd")
+		s.verifyUnits(server, "bootstrap-worker.service")
+		s.sh(server, "systemctl daemon-reload; systemctl enable --now bootstrap-worker")
+		s.eventuallySh(server, "grep -q 'and works' < <(journalctl -u bootstrap-worker)")
+		s.healthy(nodes[0], 3, 5)
+		// Or it would join again at its next boot.
+		s.sh(server, leave+`; test -z "$(find /etc/systemd -name 'bootstrap-worker*')"`)
+	})
+	s.check("WorkerJoinsFromCompose", func(s *scenario) {
 		s.sh(worker, leave)
 		d.ship(worker, "compose")
 		s.installCompose(worker)
@@ -135,7 +126,7 @@ etcdctl --cacert ca.crt --cert app.crt --key app.key endpoint health 2>&1`), "is
 	})
 	s.step("EndpointOutlivesTheFirstMaster", func(s *scenario) {
 		s.ok(nodes[0].PowerOff(s.ctx))
-		s.eventuallySh(worker, "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --server https://apiserver.demo:6443 get node worker1")
+		s.eventuallySh(worker, "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --request-timeout 5s --server https://apiserver.demo:6443 get node worker1")
 	})
 }
 

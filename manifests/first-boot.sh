@@ -35,7 +35,6 @@ download() {
 }
 
 # Until it has succeeded, every boot runs this again.
-again=/var/lib/cloud/scripts/per-boot/bootstrap
 mkdir -p "${again%/*}"
 ln -sf "$dir/run" "$again"
 

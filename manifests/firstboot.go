@@ -14,6 +14,8 @@ var firstBootScript string
 type FirstBoot struct {
 	// Dir holds the script, as "run". It is removed after success.
 	Dir, BinDir string
+	// PerBootLink is where a link has cloud-init run the script at every boot, until then.
+	PerBootLink string
 	// Bundle is a path, or empty on a host that runs Image. SHA256 is its checksum, or empty.
 	Bundle, SHA256, Image string
 	// Remote has Bundle downloaded as the file "curlrc" in Dir says, or Image pulled as its folder "hosts" does.
@@ -26,8 +28,8 @@ type FirstBoot struct {
 // Script returns the script, without comments, for user data has little room. Every text in it is literal.
 func (f FirstBoot) Script() []byte {
 	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-	out := fmt.Appendf(nil, "#!/bin/sh\ndir=%s\nbin=%s\nbundle=%s\nsha256=%s\nimage=%s\nremote=%t\nwait=%d\nset --",
-		quote(f.Dir), quote(f.BinDir), quote(f.Bundle), quote(f.SHA256), quote(f.Image), f.Remote, f.Wait/time.Second)
+	out := fmt.Appendf(nil, "#!/bin/sh\ndir=%s\nagain=%s\nbin=%s\nbundle=%s\nsha256=%s\nimage=%s\nremote=%t\nwait=%d\nset --",
+		quote(f.Dir), quote(f.PerBootLink), quote(f.BinDir), quote(f.Bundle), quote(f.SHA256), quote(f.Image), f.Remote, f.Wait/time.Second)
 	for _, arg := range f.Args {
 		out = append(out, " "+quote(arg)...)
 	}

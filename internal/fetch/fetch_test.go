@@ -214,7 +214,7 @@ func TestDownloadResumes(t *testing.T) {
 	for _, tt := range []struct {
 		had      []byte
 		requests int32
-	}{{nil, 10}, {payload[:70_000], 3}, {payload, 1}, {bytes.Repeat([]byte("x"), 90_000), 11}} {
+	}{{nil, 10}, {payload[:70_000], 3}, {payload, 0}, {bytes.Repeat([]byte("x"), 90_000), 11}} {
 		requests.Store(0)
 		got, err := download(t, trusting(host, ca), "https://"+host+"/file", sum, tt.had)
 		if err != nil || !bytes.Equal(got, payload) || requests.Load() != tt.requests {

@@ -64,6 +64,10 @@ func (c *Client) Download(ctx context.Context, address, sum string, f *os.File) 
 		return err
 	}
 	if info.Size() > 0 && sum != "" {
+		// Whoever fetched it whole may have had a login that this client lacks.
+		if held, err := archive.FileBlob(ctx, f); err == nil && strings.EqualFold(held.Digest.Hex, sum) {
+			return nil
+		}
 		if err := c.download(ctx, address, sum, f, info.Size()); !errors.Is(err, ErrChecksum) {
 			return failure(address, err)
 		}

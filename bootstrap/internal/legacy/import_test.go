@@ -145,7 +145,7 @@ func TestHostsMustAgree(t *testing.T) {
 
 func TestADisagreementNamesAnEnvironmentFileThatIsNotRead(t *testing.T) {
 	_, _, err := Import(Options{Paths: []string{folder(t, map[string]string{
-		"etcd.conf": fixture(t, "cfssl/host1/etc/etcd/etcd.conf"), "etcd.service": "[Service]\nEnvironmentFile=\"/etc/etcd/etcd.conf\"\nExecStart=/bin/etcd\n",
+		"etcd.conf": fixture(t, "cfssl/host1/etc/etcd/etcd.conf"), "etcd.service": "[Service]\nEnvironmentFile=\"/etc/etcd/etcd.conf\"\nExecStart=/bin/etcd --client-cert-auth\n",
 	})}})
 	wantRefusal(t, err, "etcd.service:2: risk: EnvironmentFile: systemd ignores it")
 }

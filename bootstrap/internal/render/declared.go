@@ -47,13 +47,29 @@ func (r Request) declared(ctx context.Context) (*Rendering, error) {
 	}
 	next := r.startServices(self)
 	if r.Role == spec.Master {
-		next = append(next, "put kubeadm and kubelet "+r.Cluster.Kubernetes.Version.String()+" in "+state.BinDir,
-			"run: systemctl enable kubelet && kubeadm init --config "+hostfiles.InitConfig)
-		if r.Cluster.Network.Plugin == spec.Flannel {
-			next = append(next, "run, on one master: kubectl --kubeconfig "+kubeadm.AdminConf+" apply -f "+networkFile)
-		}
+		next = append(next, r.startKubernetes()...)
 	}
 	return &Rendering{files, next}, nil
+}
+
+// startKubernetes says what a master's user does once etcd runs.
+func (r Request) startKubernetes() []string {
+	c := r.Cluster
+	steps := []string{"put kubeadm and kubelet " + c.Kubernetes.Version.String() + " in " + state.BinDir}
+	if e := c.Etcd.External; e != nil {
+		steps = append(steps, fmt.Sprintf("put the external etcd's files at %s, %s and %s", e.CAFile, e.CertFile, e.KeyFile))
+	}
+	if c.Kubernetes.Endpoint != "" {
+		steps = append(steps, "see that "+kubeadm.Endpoint(c)+" leads to the masters: these files have no proxy and no entry for /etc/hosts")
+	}
+	steps = append(steps, "run: systemctl enable kubelet && kubeadm init --config "+hostfiles.InitConfig)
+	switch c.Network.Plugin {
+	case spec.Flannel:
+		return append(steps, "run, on one master: kubectl --kubeconfig "+kubeadm.AdminConf+" apply -f "+networkFile)
+	case spec.None:
+		return steps
+	}
+	return append(steps, "apply your pod network's manifest, with its pool set to "+c.Kubernetes.PodSubnet)
 }
 
 // addressesOf returns the host's IPs, the one that it is declared by first.

@@ -31,7 +31,7 @@ func (r Request) CheckFolder(files []hostfiles.File) error {
 		}
 		return nil
 	}
-	for _, telltale := range []string{state.HostFile, state.SecretsFile, state.AgentPair, state.EtcdUnitFile, state.ComposeFile, unitDir + proxyUnit, unitDir + workerUnit, joinProject} {
+	for _, telltale := range []string{state.HostFile, state.SecretsFile, state.AgentPair, state.EtcdUnitFile, state.ComposeFile, unitDir + state.ProxyUnit, unitDir + state.WorkerUnit, joinProject} {
 		_, err := os.Lstat(r.Out.Path(telltale))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -68,7 +68,7 @@ func Render(ctx context.Context, r Request) (*Rendering, error) {
 	case r.Format == CloudInit:
 		return r.userData(ctx)
 	case r.Role == spec.Worker:
-		return r.worker()
+		return r.worker(ctx)
 	}
 	return r.declared(ctx)
 }

@@ -1,12 +1,14 @@
 package render
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
 
 	"example.com/bootstrap/bootstrap/internal/founding"
 	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/supply"
@@ -15,9 +17,7 @@ import (
 )
 
 const (
-	unitDir    = "/etc/systemd/system/"
-	proxyUnit  = "bootstrap-proxy.service"
-	workerUnit = "bootstrap-worker.service"
+	unitDir = "/etc/systemd/system/"
 	// joinProject is not state.ComposeFile, which the command that it runs writes.
 	joinProject = state.ConfigDir + "/join/compose.yaml"
 )
@@ -51,7 +51,7 @@ func units(self state.Self) (files []hostfiles.File, err error) {
 	}
 	if needsProxy(self) {
 		unit, err := manifests.ProxyUnit(state.BinDir, state.ProxyConfig)
-		return append(files, hostfiles.File{Path: unitDir + proxyUnit, Data: unit, Mode: 0o644}), err
+		return append(files, hostfiles.File{Path: unitDir + state.ProxyUnit, Data: unit, Mode: 0o644}), err
 	}
 	return files, nil
 }
@@ -101,7 +101,7 @@ func (r Request) startServices(self state.Self) (steps []string) {
 		names, images = append(names, state.EtcdUnit), append(images, supply.EtcdImage(self.Cluster))
 	}
 	if needsProxy(self) {
-		names, images = append(names, proxyUnit), append(images, self.Cluster.Image)
+		names, images = append(names, state.ProxyUnit), append(images, self.Cluster.Image)
 	}
 	switch {
 	case len(names) == 0:
@@ -122,7 +122,7 @@ func enable(units ...string) string {
 
 // worker renders what runs the role command. A worker's credentials are made as it joins, so they
 // can't be rendered.
-func (r Request) worker() (*Rendering, error) {
+func (r Request) worker(ctx context.Context) (*Rendering, error) {
 	token := r.tokenFile()
 	if r.Format == Compose {
 		data, err := manifests.NamedCompose("bootstrap-join", map[string]manifests.Service{"worker": {
@@ -133,8 +133,11 @@ func (r Request) worker() (*Rendering, error) {
 		files := []hostfiles.File{token, {Path: joinProject, Data: data, Mode: 0o644}}
 		return &Rendering{files, []string{"give Docker " + r.Cluster.Image, "run: " + composeUp(joinProject)}}, err
 	}
+	if c := r.Cluster; c.Bundle.Source == "" && supply.IsLocalOnly(c.Image) {
+		plan.Warnf(ctx, "no registry has the image %s, so run `bootstrap bundle load` on the host first; or set bundle.source or image in the cluster file", c.Image)
+	}
 	files, errProgram := r.program(state.Self{})
 	unit, errUnit := manifests.WorkerUnit(state.BinDir, token.Path)
-	files = append(files, token, hostfiles.File{Path: unitDir + workerUnit, Data: unit, Mode: 0o644})
-	return &Rendering{files, []string{"run: " + enable(workerUnit)}}, errors.Join(errProgram, errUnit)
+	files = append(files, token, hostfiles.File{Path: unitDir + state.WorkerUnit, Data: unit, Mode: 0o644})
+	return &Rendering{files, []string{"run: " + enable(state.WorkerUnit)}}, errors.Join(errProgram, errUnit)
 }

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	serverCAFile = firstBootDir + "/ca.pem"
+	serverCAFile = state.FirstBootDir + "/ca.pem"
 	// downloadFile is where a role command resumes a download, so it does not fetch the bundle again.
 	downloadFile = state.Dir + "/bundle.download"
 )
@@ -87,7 +87,7 @@ func (r Request) download(address string) ([]hostfiles.File, error) {
 	if len(files) > 0 {
 		set("cacert", serverCAFile)
 	}
-	return append(files, hostfiles.File{Path: firstBootDir + "/curlrc", Data: config, Mode: 0o600}), nil
+	return append(files, hostfiles.File{Path: state.FirstBootDir + "/curlrc", Data: config, Mode: 0o600}), nil
 }
 
 // registryHost is an entry of containerd's hosts.toml.
@@ -131,5 +131,5 @@ func (r Request) pull(registry string) ([]hostfiles.File, error) {
 			text = append(text, strings.TrimPrefix(string(table), "[host]\n")...)
 		}
 	}
-	return append(files, hostfiles.File{Path: path.Join(firstBootDir, "hosts", registry, "hosts.toml"), Data: text, Mode: 0o600}), nil
+	return append(files, hostfiles.File{Path: path.Join(state.FirstBootDir, "hosts", registry, "hosts.toml"), Data: text, Mode: 0o600}), nil
 }

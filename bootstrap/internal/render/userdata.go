@@ -13,8 +13,10 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/hostfiles"
 	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/internal/fault"
+	"example.com/bootstrap/internal/fetch"
 	"example.com/bootstrap/manifests"
 )
 
@@ -24,15 +26,14 @@ const UserDataFile = "/user-data"
 const (
 	// userDataLimit is the smallest among the large clouds, in bytes.
 	userDataLimit = 16 << 10
-	firstBootDir  = state.Dir + "/first-boot"
-	firstBootFile = firstBootDir + "/run"
+	firstBootFile = state.FirstBootDir + "/run"
 	// gzipName marks compressed user data as ours.
 	gzipName = "bootstrap.yaml"
 )
 
 // userData carries every secret as a file. cloud-init logs the names of those, and whole commands.
 func (r Request) userData(ctx context.Context) (*Rendering, error) {
-	boot := manifests.FirstBoot{Dir: firstBootDir, BinDir: state.BinDir, Wait: r.Wait, Args: append([]string{string(r.Role)}, r.WorkerArgs...)}
+	boot := manifests.FirstBoot{Dir: state.FirstBootDir, PerBootLink: state.PerBootLink, BinDir: state.BinDir, Wait: r.Wait, Args: append([]string{string(r.Role)}, r.WorkerArgs...)}
 	if r.ID != 0 {
 		boot.Args = append(boot.Args, "--id", strconv.Itoa(r.ID))
 	}
@@ -40,6 +41,7 @@ func (r Request) userData(ctx context.Context) (*Rendering, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.warnOfOtherFiles(ctx)
 	if r.Token != nil {
 		files, boot.Args = append(files, r.tokenFile()), append(boot.Args, "--token-file", r.tokenFile().Path)
 	} else {
@@ -58,6 +60,20 @@ func (r Request) userData(ctx context.Context) (*Rendering, error) {
 		Files: []hostfiles.File{{Path: UserDataFile, Data: data, Mode: 0o600}},
 		Next:  []string{"boot the host with this file as its user data", "to follow it there, run: cloud-init status --wait"},
 	}, err
+}
+
+// warnOfOtherFiles names what a master reads and its user data does not carry.
+func (r Request) warnOfOtherFiles(ctx context.Context) {
+	if r.Role != spec.Master {
+		return
+	}
+	c := r.Cluster
+	if manifest := c.Network.Manifest; manifest != "" && !fetch.IsURL(manifest) && c.Bundle.Source == "" {
+		plan.Warnf(ctx, "the host must boot with %s; or make network.manifest a URL, or set bundle.source", manifest)
+	}
+	if e := c.Etcd.External; e != nil {
+		plan.Warnf(ctx, "the host must boot with the external etcd's files: %s, %s and %s", e.CAFile, e.CertFile, e.KeyFile)
+	}
 }
 
 // fit returns the most readable form that is under the limit: plain text, text with each file compressed,
@@ -88,10 +104,13 @@ type writtenFile struct {
 }
 
 func cloudConfig(files []hostfiles.File, packed bool) ([]byte, error) {
+	// Where an earlier instance's user data failed, the per-boot link has run the script already, and
+	// after its success there is none.
+	const runIfThere = `[ ! -e "$0" ] || exec /bin/sh "$0"`
 	config := struct {
 		Files    []writtenFile `yaml:"write_files"`
 		Commands [][]string    `yaml:"runcmd,flow"`
-	}{Commands: [][]string{{"/bin/sh", firstBootFile}}}
+	}{Commands: [][]string{{"/bin/sh", "-c", runIfThere, firstBootFile}}}
 	for _, f := range files {
 		w := writtenFile{Path: f.Path, Permissions: fmt.Sprintf("%04o", uint32(f.Mode)), Content: string(f.Data)}
 		if packed {

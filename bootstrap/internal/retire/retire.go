@@ -141,7 +141,11 @@ func (r reset) steps(ctx context.Context) (steps []plan.Step, err error) {
 	} else if isMember {
 		then("data", "move etcd's data aside, within "+r.self.Cluster.Etcd.DataDir, r.clearData)
 	}
-	then("host", "remove our units and settings", r.machine.Unprepare)
+	then("host", "remove our units and settings", func(ctx context.Context) error {
+		// Rendered files and unfinished user data would join the host again at its next boot.
+		joiner := workload.NewUnit(r.self, r.env.Engines, state.WorkerUnit)
+		return errors.Join(joiner.Remove(ctx), r.remove(state.PerBootLink, state.FirstBootDir), r.machine.Unprepare(ctx))
+	})
 	then("record", "forget this host's role and certificates", func(context.Context) error {
 		return errors.Join(r.remove(state.PKIDir, state.ComposeFile, state.ProxyDir, state.KubeadmDir), r.self.Root.Forget())
 	})

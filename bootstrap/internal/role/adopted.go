@@ -7,7 +7,6 @@ import (
 	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/state"
-	"example.com/bootstrap/bootstrap/internal/workload"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -29,13 +28,4 @@ func checkEtcdOnly(self state.Self) error {
 	}
 	return fault.New("the cluster is an adopted etcd (etcd.only), and this host has not been adopted",
 		"run `bootstrap adopt` here first, with --replace if the host was rebuilt")
-}
-
-// agentUnitStep frees the agent's port for its container.
-func (r *run) agentUnitStep() plan.Step {
-	unit := workload.NewAgentUnit(r.current(), r.Engines)
-	return plan.Step{
-		Name: "agent-unit", Change: "remove " + workload.AgentUnitName + ", whose place a container takes",
-		Done: func(context.Context) (bool, error) { return !unit.Installed(), nil }, Do: unit.Remove,
-	}
 }

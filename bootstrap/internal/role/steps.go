@@ -41,7 +41,7 @@ func (r *run) steps() []plan.Step {
 	if self.Host.Role != spec.Worker {
 		steps = append(steps,
 			r.filesStep("certificates", "issue this host's certificates in "+state.PKIDir, hostfiles.Certificates).After("record"),
-			r.agentUnitStep().After("own-image").After(prepared...),
+			r.replacedUnitStep("agent-unit", workload.AgentUnitName).After("own-image").After(prepared...),
 			r.serviceStep(workload.Agent).After("certificates", "own-image", "compose", "agent-unit").After(prepared...),
 			plan.Step{Name: "invite", Do: r.invite}.After(workload.Agent),
 		)
@@ -172,6 +172,15 @@ func (r *run) filesStep(name, change string, files hostfiles.Source) plan.Step {
 func (r *run) serviceStep(name string) plan.Step {
 	service := r.project.Service(name)
 	return plan.Step{Name: name, Change: "run the " + name + " container", Done: service.Current, Do: service.Start}
+}
+
+// replacedUnitStep frees a port for its container, on a host that was adopted or rendered.
+func (r *run) replacedUnitStep(step, name string) plan.Step {
+	unit := workload.NewUnit(r.current(), r.Engines, name)
+	return plan.Step{
+		Name: step, Change: "remove " + name + ", whose place a container takes",
+		Done: func(context.Context) (bool, error) { return !unit.Installed(), nil }, Do: unit.Remove,
+	}
 }
 
 // ownServiceSteps runs the services that the user's override adds, and removes those it no longer has.

@@ -2,10 +2,7 @@ package workload
 
 import (
 	"context"
-	"errors"
-	"os"
 
-	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/internal/atomicfile"
 	"example.com/bootstrap/manifests"
@@ -15,20 +12,11 @@ import (
 const AgentUnitName = "bootstrap-agent.service"
 
 // AgentUnit is that unit.
-type AgentUnit struct {
-	file    string
-	systemd host.Systemd
-}
+type AgentUnit struct{ Unit }
 
 // NewAgentUnit returns the unit of this host's agent, installed or not.
 func NewAgentUnit(self state.Self, engines *Engines) AgentUnit {
-	return AgentUnit{self.Root.Path("/etc/systemd/system/" + AgentUnitName), NewEtcdUnit(self, engines).systemd}
-}
-
-// Installed reports whether the host has the unit.
-func (u AgentUnit) Installed() bool {
-	_, err := os.Lstat(u.file)
-	return err == nil
+	return AgentUnit{NewUnit(self, engines, AgentUnitName)}
 }
 
 // Current reports whether the agent runs, and would after a reboot.
@@ -54,15 +42,4 @@ func (u AgentUnit) Start(ctx context.Context) error {
 		return err
 	}
 	return u.systemd.Restart(ctx, AgentUnitName)
-}
-
-// Remove stops the agent and takes its unit away. It does not call systemd on a host without one.
-func (u AgentUnit) Remove(ctx context.Context) error {
-	if !u.Installed() {
-		return nil
-	}
-	if err := errors.Join(u.systemd.Disable(ctx, AgentUnitName), u.systemd.Stop(ctx, AgentUnitName)); err != nil {
-		return err
-	}
-	return errors.Join(os.Remove(u.file), u.systemd.Reload(ctx))
 }
