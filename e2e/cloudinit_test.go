@@ -4,7 +4,9 @@ package e2e
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 	"testing"
@@ -44,7 +46,8 @@ func (s *scenario) logsHoldNoSecret(h *lab.Host, secrets ...string) {
 }
 
 // kubeadmRunbooks has what the two kubeadm pages under docs/runbooks set: a moved kubelet folder, an
-// endpoint that resolves nowhere, and a repository that flattens coredns/coredns.
+// endpoint that resolves nowhere, and a repository that flattens coredns/coredns. With RSA keys, a master's
+// user data fits only with each file compressed.
 const kubeadmRunbooks = `apiVersion: bootstrap/v1
 name: lab
 masters: [{id: 1, address: 10.213.0.11}, {id: 2, address: 10.213.0.12}, {id: 3, address: 10.213.0.13}]
@@ -55,6 +58,7 @@ kubernetes:
   serviceSubnet: 10.96.0.0/16
   podSubnet: 10.244.0.0/16
 bundle: {}
+pki: {algorithm: rsa}
 ` + movedKubelet + lab.KubeadmDocuments
 
 // TestCloudInitCluster boots three masters and a worker from user data alone. One master has no runtime.
@@ -86,9 +90,9 @@ sha256sum </srv/bundle.tar | cut -c-64`, bundle, s.shared(bin, "kubeadm"), s.sha
 		// It has the one setting that every lab host's containerd needs.
 		s.ok(nodes[2].WriteFile(s.ctx, "/etc/containerd/config.toml", config, 0o644))
 		userData := map[*lab.Host][]byte{worker: d.acceptedUserData(worker, "--label", "booted=by-cloud-init")}
-		for _, h := range nodes[:3] {
-			userData[h] = d.acceptedUserData(h)
-		}
+		forAll := d.acceptedUserData(nodes[0], "--id", "0")
+		s.contains(string(forAll), "gz+b64")
+		userData[nodes[0]], userData[nodes[1]], userData[nodes[2]] = forAll, forAll, d.acceptedUserData(nodes[2])
 		s.ok(lab.Each(s.ctx, nodes, func(h *lab.Host, ctx context.Context) error { return h.BootWithUserData(ctx, userData[h]) }))
 		// The file server comes last, so the hosts have to try again.
 		s.eventuallySh(worker, "grep -q 'curl: (7)' /var/log/cloud-init-output.log")
@@ -159,13 +163,22 @@ func TestCloudInitEtcdHost(t *testing.T) {
 		head     = "masters: [{id: 1, address: 10.213.0.11}]\netcd: {run: systemd, hosts: [{id: 1, address: 10.213.0.51}]}\n"
 	)
 	mirror := server.Address() + ":8080"
-	d := s.desk(head + fmt.Sprintf(`bundle: {source: "http://%s/bundle.tar", sha256: %s}`, mirror, strings.Repeat("a", 64)))
+	// So much noise leaves room only for user data that is one gzip file.
+	var noise string
+	for len(noise) < 14_500 {
+		noise += rand.Text()
+	}
+	d := s.desk(head + fmt.Sprintf(`bundle: {source: "http://%s/bundle.tar", sha256: %s}
+---
+{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, providerID: x%s}`, mirror, strings.Repeat("a", 64), noise))
 	image, err := s.lab.Share(d.product.Archive, "bootstrap-image.tar")
 	s.ok(err)
 	s.sh(server, staticRegistry, image, password)
 
 	s.step("BadChecksumIsCloudInitsError", func(s *scenario) {
-		s.ok(h.BootWithUserData(s.ctx, d.acceptedUserData(h)))
+		userData := d.get(d.render(h, "cloud-init") + "/user-data")
+		s.contains(http.DetectContentType(userData), "gzip")
+		s.ok(h.BootWithUserData(s.ctx, userData))
 		s.contains(s.cloudInitEnds(h), "status: error", "does not match bundle.sha256")
 		s.sh(h, "test ! -e /usr/local/bin/bootstrap; test -L /var/lib/cloud/scripts/per-boot/bootstrap")
 	})
