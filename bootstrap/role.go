@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"example.com/bootstrap/bootstrap/internal/adopt"
 	"example.com/bootstrap/bootstrap/internal/kubeadm"
 	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/role"
@@ -63,6 +64,9 @@ func Become(ctx context.Context, o RoleOptions) (*RoleResult, error) {
 				o.Invite(fmt.Sprintf("%s --id %d --token %s", r, id, token))
 			}
 		}
+	}
+	if preview, err := adopt.AddKubernetes(ctx, role.Local(), opts); err != nil || preview != nil {
+		return preview, err
 	}
 	return role.Run(ctx, role.Local(), opts)
 }

@@ -21,6 +21,8 @@ func commands() []command {
 		certsCheckCommand(),
 		certsIssueCommand(),
 		importCommand(),
+		adoptCommand(),
+		tlsMigrateCommand(),
 		versionCommand(),
 		bundleCreateCommand(),
 		bundleVerifyCommand(),

@@ -25,20 +25,30 @@ const (
 // Client is an address with at least one connection of that kind.
 type Client struct {
 	Address netip.Addr `json:"address"`
-	Speech  Speech     `json:"speech"`
+	// Via names the host of a loopback address, where several hosts' clients are in one list.
+	Via    string `json:"via,omitempty"`
+	Speech Speech `json:"speech"`
+}
+
+func (c Client) String() string {
+	who := strings.TrimSuffix(c.Address.String()+" on "+c.Via, " on ")
+	if c.Speech == Silent {
+		return who + ", whose connection is open and was silent"
+	}
+	return who + ", which speaks " + string(c.Speech)
 }
 
 // Suspects returns the clients that closing the plain listeners may cut off: those that spoke plain,
 // and the silent ones at an address from which nothing spoke TLS.
 func Suspects(clients []Client) []Client {
 	return slices.DeleteFunc(tidy(clients), func(c Client) bool {
-		return c.Speech == TLS || c.Speech == Silent && (slices.Contains(clients, Client{c.Address, TLS}) || slices.Contains(clients, Client{c.Address, Plain}))
+		return c.Speech == TLS || c.Speech == Silent && (slices.Contains(clients, Client{c.Address, c.Via, TLS}) || slices.Contains(clients, Client{c.Address, c.Via, Plain}))
 	})
 }
 
 func tidy(clients []Client) []Client {
 	return slices.Compact(slices.SortedFunc(slices.Values(clients), func(a, b Client) int {
-		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Speech, b.Speech))
+		return cmp.Or(a.Address.Compare(b.Address), cmp.Compare(a.Via, b.Via), cmp.Compare(a.Speech, b.Speech))
 	}))
 }
 
@@ -126,7 +136,7 @@ func (t *tally) clients(tables string, own map[string]bool) (clients []Client) {
 	}
 	for c, speech := range t.seen {
 		if !toItself[c] {
-			clients = append(clients, Client{c.client.Addr(), speech})
+			clients = append(clients, Client{Address: c.client.Addr(), Speech: speech})
 		}
 	}
 	return tidy(clients)

@@ -67,6 +67,7 @@ func (d *Daemon) Serve(ctx context.Context, l net.Listener) error {
 	agent.Handle(server, peers.Join(), d.join)
 	agent.Handle(server, peers.Leave(), d.leave)
 	d.handleChanges(server)
+	d.handleAdoption(server)
 	d.log.Info("serving", "as", self.Host.Identity().String(), "release", d.release)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Serve(ctx, l) })

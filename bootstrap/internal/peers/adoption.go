@@ -1,6 +1,8 @@
 package peers
 
 import (
+	"time"
+
 	"example.com/bootstrap/bootstrap/internal/agent"
 	"example.com/bootstrap/bootstrap/internal/census"
 	"example.com/bootstrap/bootstrap/internal/etcd"
@@ -61,7 +63,7 @@ func MoveAPIServer() agent.Route[string, struct{}] {
 	return agent.Route[string, struct{}]{Path: "/v1/tls/api-server", Roles: masters()}
 }
 
-// Clients watches the connections to a host's member for some seconds.
-func Clients() agent.Route[struct{}, []census.Client] {
-	return agent.Route[struct{}, []census.Client]{Path: "/v1/tls/clients", Roles: masters()}
+// Clients watches the connections to a host's member for a while.
+func Clients() agent.Route[time.Duration, []census.Client] {
+	return agent.Route[time.Duration, []census.Client]{Path: "/v1/tls/clients", Roles: masters()}
 }

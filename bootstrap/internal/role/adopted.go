@@ -18,9 +18,6 @@ func Redeem(ctx context.Context, env Env, token *pki.Token) (peers.JoinResponse,
 // BinaryStep installs this program on the host.
 func BinaryStep(env Env) plan.Step { return (&run{Env: env}).binaryStep() }
 
-// SameContent compares two large files. The second may be absent.
-func SameContent(a, b string) (bool, error) { return sameContent(a, b) }
-
 // checkEtcdOnly keeps the spec of an adopted etcd from making a node, or from forming a new etcd.
 func checkEtcdOnly(self state.Self) error {
 	if !self.Cluster.Etcd.Only {

@@ -89,6 +89,7 @@ func compareSeeds(ctx context.Context, env Env, opts Options, self state.Self) e
 			"nothing was changed; to move it to the other cluster, run `bootstrap reset` first")
 	}
 	if c != nil {
+		c.KeepAdopted(self.Cluster)
 		warnOfDifferences(ctx, c, self.Cluster)
 	}
 	return nil

@@ -111,8 +111,22 @@ func (r *run) writeSeeds(ctx context.Context) error {
 	if self.Host.Role == spec.Worker {
 		return nil
 	}
-	for name, text := range r.seeds.extras {
-		file := r.Root.Path(path.Join(dir, name))
+	if err := WriteExtras(ctx, r.Root, dir, r.seeds.extras); err != nil {
+		return err
+	}
+	if err := atomicfile.Create(r.Root.Path(r.opts.ClusterFile), []byte(self.Config.Cluster), 0o644); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := atomicfile.Create(r.Root.Path(r.opts.secretsFile()), []byte(self.Config.Secrets), 0o600); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// WriteExtras puts into dir the tokens and the recovery key that come with new secrets, by file name.
+func WriteExtras(ctx context.Context, root state.Root, dir string, extras map[string]string) error {
+	for name, text := range extras {
+		file := root.Path(path.Join(dir, name))
 		if name == RecoveryKeyFile && !atomicfile.Same(file, []byte(text+"\n"), 0o600) {
 			// An older key may be all that opens an older cluster's backups.
 			if err := os.Rename(file, file+"."+time.Now().UTC().Format("20060102T150405.000Z")); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -123,12 +137,6 @@ func (r *run) writeSeeds(ctx context.Context) error {
 		if err := atomicfile.Write(file, []byte(text+"\n"), 0o600); err != nil {
 			return err
 		}
-	}
-	if err := atomicfile.Create(r.Root.Path(r.opts.ClusterFile), []byte(self.Config.Cluster), 0o644); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	if err := atomicfile.Create(r.Root.Path(r.opts.secretsFile()), []byte(self.Config.Secrets), 0o600); !errors.Is(err, fs.ErrExist) {
-		return err
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -38,6 +39,31 @@ func Port(memberURL string) uint16 {
 		return 0
 	}
 	return uint16(port)
+}
+
+// WithSchemeOf returns a member's URL under the scheme of another.
+func WithSchemeOf(memberURL, model string) string {
+	scheme, _, _ := strings.Cut(model, "://")
+	return scheme + "://" + Place(memberURL)
+}
+
+// Dialable returns the URL at which a listener is reached from its own host.
+func Dialable(listener string) string {
+	if ip, _ := netip.ParseAddr(Hostname(listener)); ip.IsUnspecified() {
+		return WithSchemeOf("://127.0.0.1:"+strconv.Itoa(int(Port(listener))), listener)
+	}
+	return listener
+}
+
+// KeepAdopted gives a user's file what only `adopt`, `tls migrate` and `master` may change, as the
+// cluster has it now.
+func (c *Cluster) KeepAdopted(current *Cluster) {
+	c.Etcd.Only = current.Etcd.Only
+	for i, h := range c.Masters {
+		if was, ok := current.Host(Master, h.ID); ok && was.Address == h.Address {
+			c.Masters[i].Member = was.Member
+		}
+	}
 }
 
 func (r *report) checkMembers(c *Cluster) {

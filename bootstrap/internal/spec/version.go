@@ -73,3 +73,6 @@ func (v *Version) UnmarshalText(text []byte) (err error) {
 	*v, err = ParseVersion(string(text))
 	return err
 }
+
+// Supported reports whether v is a Kubernetes that is recent enough to install or take over.
+func (v Version) Supported() bool { return v.AtLeast(1, oldestMinor) }

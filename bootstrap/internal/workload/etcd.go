@@ -95,7 +95,9 @@ func (u EtcdUnit) has(unit, environment []byte) bool {
 // Current reports whether the member runs as the spec describes it, and would after a reboot.
 func (u EtcdUnit) Current(ctx context.Context) (bool, error) {
 	if former := u.Former(); former.InCharge() {
-		return u.systemd.Active(ctx, former.Name())
+		// Under Type=notify, a member that waits for a quorum is not active yet.
+		status, err := u.systemd.Unit(ctx, former.Name())
+		return status.Active || status.MainPID != 0, err
 	}
 	unit, environment, err := EtcdUnitFiles(u.self)
 	if err != nil || !u.has(unit, environment) {
@@ -107,15 +109,27 @@ func (u EtcdUnit) Current(ctx context.Context) (bool, error) {
 
 // Start makes it so, and does not wait for a quorum. The files change only while the unit is stopped:
 // a member that runs has therefore read the ones on disk, wherever an earlier Start was killed.
-func (u EtcdUnit) Start(ctx context.Context) error {
+func (u EtcdUnit) Start(ctx context.Context) error { return u.start(ctx, false) }
+
+// Restart is Start for a member that must stop first, whatever its files say.
+func (u EtcdUnit) Restart(ctx context.Context) error { return u.start(ctx, true) }
+
+// start keeps systemd's reloads, which are slow, out of the time for which the member is down.
+func (u EtcdUnit) start(ctx context.Context, anew bool) error {
 	unit, environment, err := EtcdUnitFiles(u.self)
 	if err != nil {
 		return err
 	}
-	if err := u.Former().Retire(ctx); err != nil {
+	stopFormer, err := u.Former().bar(ctx)
+	if err != nil {
 		return err
 	}
-	if !u.has(unit, environment) {
+	status, err := u.systemd.Unit(ctx, state.EtcdUnit)
+	if err != nil {
+		return err
+	}
+	loaded := status.Active && !status.Disabled && !status.Stale && atomicfile.Same(u.self.Root.Path(state.EtcdUnitFile), unit, 0o644)
+	if anew || !u.has(unit, environment) {
 		if err := errors.Join(u.removeContainer(ctx), u.systemd.Stop(ctx, state.EtcdUnit)); err != nil {
 			return err
 		}
@@ -126,7 +140,12 @@ func (u EtcdUnit) Start(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := u.systemd.Enable(ctx, state.EtcdUnit); err != nil {
+	if !loaded {
+		if err := u.systemd.Enable(ctx, state.EtcdUnit); err != nil {
+			return err
+		}
+	}
+	if err := stopFormer(); err != nil {
 		return err
 	}
 	return u.systemd.Start(ctx, state.EtcdUnit)

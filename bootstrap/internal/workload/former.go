@@ -2,7 +2,6 @@ package workload
 
 import (
 	"context"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -67,24 +66,35 @@ func (f FormerUnit) Guard(ctx context.Context) error {
 
 // Retire stops the unit for good.
 func (f FormerUnit) Retire(ctx context.Context) error {
+	stop, err := f.bar(ctx)
+	if err != nil {
+		return err
+	}
+	return stop()
+}
+
+// bar keeps the unit from ever starting again, and returns what stops it.
+func (f FormerUnit) bar(ctx context.Context) (stop func() error, err error) {
+	nothing := func() error { return nil }
 	if f.Name() == "" {
-		return nil
+		return nothing, nil
 	}
 	manager := f.successor.systemd
-	if active, err := manager.Active(ctx, f.Name()); err != nil || !active && !f.InCharge() {
-		return err
+	status, err := manager.Unit(ctx, f.Name())
+	// One that waits for a quorum has a process, and is not active yet.
+	if err != nil || !status.Active && status.MainPID == 0 && !f.InCharge() {
+		return nothing, err
 	}
 	if err := atomicfile.Write(f.dropIn(), []byte(retired), 0o644); err != nil {
-		return err
+		return nil, err
 	}
-	if err := manager.Disable(ctx, f.Name()); err != nil {
-		return err
-	}
-	if status, err := manager.Unit(ctx, f.Name()); err != nil || !status.Exists || status.Masked {
-		return errors.Join(err, manager.Stop(ctx, f.Name()))
-	}
-	// A stop would take down every unit that requires this one. The start that follows is skipped.
-	return manager.Restart(ctx, f.Name())
+	return func() error {
+		if !status.Exists || status.Masked || !status.Active {
+			return manager.Stop(ctx, f.Name())
+		}
+		// A stop would take down every unit that requires this one. The start that follows is skipped.
+		return manager.Restart(ctx, f.Name())
+	}, manager.Disable(ctx, f.Name())
 }
 
 // Revive undoes the move to our unit, and starts the user's again.

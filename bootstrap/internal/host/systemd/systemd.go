@@ -32,6 +32,8 @@ type Unit struct {
 	Invocation string
 	// Command is a service's main command line.
 	Command []string
+	// MainPID is 0 unless a service runs.
+	MainPID int
 }
 
 // Manager is the running systemd. Each call makes its own connection.
@@ -171,6 +173,8 @@ func (Manager) Unit(ctx context.Context, name string) (Unit, error) {
 		u.Active = p["ActiveState"] == "active" || p["ActiveState"] == "reloading"
 		u.Disabled = p["UnitFileState"] == "disabled" || p["UnitFileState"] == "enabled-runtime"
 		u.Stale, _ = p["NeedDaemonReload"].(bool)
+		pid, _ := p["MainPID"].(uint32)
+		u.MainPID = int(pid)
 		id, _ := p["InvocationID"].([]byte)
 		u.Invocation = fmt.Sprintf("%x", id)
 		// Each entry of ExecStart begins with the program's path and its argument list.

@@ -1,0 +1,197 @@
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// incarnationPrefix begins the incarnation of an adopted cluster, so that each host can tell whether a
+// token is for its member's.
+func incarnationPrefix(clusterID uint64) string { return fmt.Sprintf("%016x", clusterID) }
+
+func errAdopted(evidence string) error {
+	return fault.New("this cluster has been adopted already: "+evidence,
+		"add --token with what the first `adopt` printed, or with `bootstrap token create --role master` from an adopted host; "+
+			"if every adopted host is lost, delete the key "+member.RecordKey+" with etcdctl")
+}
+
+// found makes the spec and the secrets of a cluster, on the first of its hosts. It changes nothing.
+func (a *adoption) found(ctx context.Context) (response peers.JoinResponse, err error) {
+	r, now := a.running, time.Now()
+	c := &spec.Cluster{Name: a.opts.Name, Etcd: spec.Etcd{Only: true, Version: r.version, Run: spec.RunSystemd, DataDir: r.DataDir}}
+	secrets := new(pki.Secrets)
+	if secrets.Etcd, err = r.loadCA(a.opts, now); err != nil {
+		return response, err
+	}
+	// The user's cipher suites and oldest clients may know no other kind of key.
+	if cert, err := pki.Certificate(secrets.Etcd.Cert); err == nil && cert.PublicKeyAlgorithm == x509.RSA {
+		c.PKI.Algorithm = "rsa"
+	}
+	members, err := r.members(ctx, secrets.Etcd, now)
+	if err != nil {
+		return response, err
+	}
+	if c.Masters, err = declare(members, host.DefaultAddress); err != nil {
+		return response, err
+	}
+	c.SetDefaults()
+	c.PickFreeRanges()
+	if _, err := c.Validate(); err != nil {
+		return response, err
+	}
+	c.Etcd.ExtraArgs = r.sharedFlags(*c)
+	// No server can match the empty pin, so any agent at all fails this call with ErrOtherCA.
+	for _, answer := range peers.Each(ctx, peers.All(c), func(ctx context.Context, p peers.Peer) (peers.JoinResponse, error) {
+		return a.Network.Join(ctx, "", p.Address, peers.JoinRequest{})
+	}) {
+		if errors.Is(answer.Err, agent.ErrOtherCA) {
+			return response, errAdopted(answer.Peer.Address + " runs an agent")
+		}
+	}
+	if secrets.Etcd.Cert == "" {
+		if err := checkNoTLS(ctx, c.Masters); err != nil {
+			return response, err
+		}
+	}
+	recovery, err := secrets.Fill(c.Name, c.PKI, now)
+	if err != nil {
+		return response, err
+	}
+	a.extras = map[string]string{role.RecoveryKeyFile: recovery}
+	if len(c.Masters) > 1 {
+		token, err := secrets.NewToken(c, spec.Master, role.HostTokenLifetime, now)
+		if err != nil {
+			return response, err
+		}
+		secrets.Tokens, a.extras[role.TokenFile(spec.Master)] = []pki.TokenInfo{token.TokenInfo}, token.Encode()
+	}
+	// Clusters built from the same files have the same id.
+	response.Incarnation = &state.Incarnation{ID: incarnationPrefix(r.clusterID) + secrets.Agent.Fingerprint()[:16]}
+	response.Config, err = state.NewConfig(1, c, secrets)
+	return response, err
+}
+
+// members asks this host's member for the list, which needs no quorum.
+func (r *running) members(ctx context.Context, ca pki.CA, now time.Time) ([]etcd.Member, error) {
+	config := &tls.Config{RootCAs: ca.Pool(), MinVersion: tls.VersionTLS12}
+	if ca.Key != "" {
+		pair, err := ca.Issue(pki.Leaf{CommonName: "bootstrap", Client: true, Lifetime: 24 * time.Hour}, spec.PKI{}, now)
+		if err != nil {
+			return nil, err
+		}
+		cert, err := tls.X509KeyPair([]byte(pair.Cert), []byte(pair.Key))
+		if err != nil {
+			return nil, err
+		}
+		config.Certificates = []tls.Certificate{cert}
+	}
+	endpoints := r.AdvertiseClientURLs.Strings()
+	for _, listener := range r.ListenClientURLs.Strings() {
+		endpoints = append(endpoints, spec.Dialable(listener))
+	}
+	type answer struct {
+		members []etcd.Member
+		refusal error
+	}
+	got, err := etcd.Any(ctx, config, endpoints, func(ctx context.Context, c *etcd.Client) (got answer, err error) {
+		if status, err := c.Describe(ctx); err != nil || status.MemberID != r.memberID {
+			return got, cmp.Or(err, errors.New("another member answers there"))
+		}
+		// Without a quorum the record can't be read, and the agents alone tell of an earlier adoption.
+		if record, err := member.ReadRecord(ctx, c); record != nil {
+			got.refusal = errAdopted("etcd holds its record")
+		} else if errors.Is(err, rpctypes.ErrUserEmpty) || errors.Is(err, rpctypes.ErrPermissionDenied) {
+			got.refusal = fault.New("the cluster has etcd's users and roles enabled, and bootstrap goes by certificates alone", "it can be adopted after `etcdctl auth disable`")
+		}
+		got.members, err = c.OwnMembers(ctx)
+		return got, err
+	})
+	if err != nil {
+		return nil, fault.WithHint(fmt.Errorf("ask this host's member for the member list: %w", err),
+			"a member that has had no quorum since it started answers nothing: run the first `adopt` on another member's host")
+	}
+	return got.members, got.refusal
+}
+
+// declare gives each member's host an id, in the order of their addresses.
+func declare(members []etcd.Member, ownAddress func() (netip.Addr, error)) (hosts []spec.Host, err error) {
+	for _, m := range members {
+		switch {
+		case m.Name == "" || m.Learner || len(m.ClientURLs) == 0:
+			return nil, fault.New(fmt.Sprintf("member %x has not finished joining", m.ID), "start and promote it, or remove it with `etcdctl member remove`")
+		case len(m.PeerURLs) != 1:
+			return nil, fault.New(m.Name+" has more than one peer URL", "leave it one, with `etcdctl member update`")
+		case slices.ContainsFunc(hosts, func(h spec.Host) bool { return h.Member.Name == m.Name }):
+			return nil, fault.New("two members have the name "+m.Name, "restart one of them with another")
+		}
+		h := spec.Host{Address: spec.Hostname(m.PeerURLs[0]), Member: spec.Member{Name: m.Name, PeerURL: m.PeerURLs[0]}}
+		h.Member.ClientURL = clientURL(m.ClientURLs, h.Address)
+		client := spec.Hostname(h.Member.ClientURL)
+		switch {
+		case reachable(h.Address) && reachable(client):
+		case len(members) > 1:
+			return nil, fault.New(m.Name+" advertises only a loopback address, so the other hosts can't reach it", "give it an address of its host in advertise-client-urls, and restart it")
+		case reachable(client):
+			h.Address = client
+		case !reachable(h.Address):
+			address, err := ownAddress()
+			if err != nil {
+				return nil, err
+			}
+			h.Address = address.String()
+		}
+		hosts = append(hosts, h)
+	}
+	slices.SortFunc(hosts, func(a, b spec.Host) int {
+		x, _ := netip.ParseAddr(a.Address) // Names sort first, by their text.
+		y, _ := netip.ParseAddr(b.Address)
+		return cmp.Or(x.Compare(y), cmp.Compare(a.Address, b.Address))
+	})
+	for i := range hosts {
+		hosts[i].ID = i + 1
+	}
+	return hosts, nil
+}
+
+// clientURL picks one of a member's: one that other hosts can reach, at its peer address, and with TLS.
+func clientURL(advertised []string, peerAddress string) string {
+	best, most := "", -1
+	for _, u := range advertised {
+		if ip, _ := netip.ParseAddr(spec.Hostname(u)); ip.IsUnspecified() {
+			u = strings.TrimSuffix(u, spec.Place(u)) + net.JoinHostPort(peerAddress, strconv.Itoa(int(spec.Port(u))))
+		}
+		points := 0
+		for _, good := range []bool{reachable(spec.Hostname(u)), spec.Hostname(u) == peerAddress, !spec.IsPlain(u)} {
+			if points *= 2; good {
+				points++
+			}
+		}
+		if points > most {
+			best, most = u, points
+		}
+	}
+	return best
+}

@@ -1,0 +1,199 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"example.com/bootstrap/bootstrap/internal/apiserver"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/operation"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/publish"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// promotionLease lets one adopted host at a time settle the cluster's Kubernetes, or restart its API server.
+const promotionLease = "/bootstrap/leases/promotion"
+
+// checkNotStacked refuses a host whose etcd is kubeadm's.
+func checkNotStacked(root state.Root) error {
+	const manifest = kubeadm.ManifestDir + "/etcd.yaml"
+	if _, err := os.Lstat(root.Path(manifest)); err != nil {
+		return nil
+	}
+	return fault.New("this host's etcd is stacked: kubeadm runs it, from "+manifest,
+		"nothing was changed; build a cluster on other hosts with this one's CAs, and restore a snapshot there: see \"Stacked etcd\" in docs/adopt.md")
+}
+
+// promotion is what `master` does first on an adopted host.
+type promotion struct {
+	role.Env
+	opts role.Options
+	self state.Self
+	// server is the API server that the user's kubeadm set up here, or nil.
+	server *apiserver.Server
+}
+
+// AddKubernetes readies an adopted host for the role of master. The first gives the cluster's spec its
+// Kubernetes: a new one, or the one that it finds. It returns a result only for a dry run that has work
+// to show, and does nothing on other hosts.
+func AddKubernetes(ctx context.Context, env role.Env, opts role.Options) (*role.Result, error) {
+	self, err := env.Root.Self()
+	switch {
+	case opts.Role != spec.Master:
+		return nil, nil
+	case errors.Is(err, state.ErrNoRole):
+		return nil, checkNotStacked(env.Root)
+	case err != nil:
+		return nil, err
+	case !self.Host.EtcdOnly || self.Host.Leaving || opts.ID != 0 && opts.ID != self.Host.ID:
+		return nil, nil
+	}
+	p := &promotion{Env: env, opts: opts, self: self}
+	steps, err := p.steps(ctx)
+	if err != nil || len(steps) == 0 {
+		return nil, err
+	}
+	if opts.DryRun {
+		h := self.Host
+		outcomes, err := plan.Preview(ctx, append(steps, plan.Step{Name: "master", Change: "bring this host to its role under that spec, as any master"}))
+		return &role.Result{Cluster: self.Cluster.Name, Role: h.Role, ID: h.ID, Name: h.Name, Address: h.Address, Incarnation: h.Incarnation.Name(), DryRun: true, Steps: outcomes}, err
+	}
+	return nil, plan.Wait(ctx, "this host's turn", func(ctx context.Context) error {
+		client, err := member.Connect(ctx, self)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		return client.WithLease(ctx, promotionLease, self.Host.Identity().String(), func(ctx context.Context) error { return plan.Permanent(p.run(ctx, client)) })
+	})
+}
+
+// run plans again, since another host may have had its turn meanwhile.
+func (p *promotion) run(ctx context.Context, client *etcd.Client) error {
+	if open, err := operation.Current(ctx, client); err != nil {
+		return err
+	} else if open != nil {
+		return open.Refusal()
+	}
+	if _, err := register(ctx, client, p.self); err != nil {
+		return err
+	}
+	steps, err := p.steps(ctx)
+	if err != nil {
+		return err
+	}
+	for i := 1; i < len(steps); i++ {
+		steps[i] = steps[i].After(steps[i-1].Name)
+	}
+	_, err = plan.Run(ctx, steps)
+	return err
+}
+
+func (p *promotion) steps(ctx context.Context) (steps []plan.Step, err error) {
+	stored, err := p.Root.Self()
+	if err != nil {
+		return nil, err
+	}
+	if p.server, err = p.readServer(ctx); err != nil {
+		return nil, err
+	}
+	if p.self, err = publish.Latest(ctx, stored); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(p.self.Cluster.Masters, func(h spec.Host) bool { return spec.IsPlain(h.PeerURL()) || spec.IsPlain(h.ClientURL()) }) {
+		return nil, fault.New("the adopted etcd still speaks plain http, and an API server of ours does not", "run `bootstrap tls migrate` first")
+	}
+	if p.self.Cluster.Etcd.Only {
+		if steps, err = p.settle(ctx); err != nil {
+			return nil, err
+		}
+	} else if p.self.Config != stored.Config {
+		steps = append(steps, plan.Step{Name: "spec", Change: "take the cluster's spec, which has Kubernetes now", Do: func(context.Context) error {
+			return publish.Accept(p.Root, p.self.Config)
+		}})
+	}
+	if p.server == nil || p.self.Host.Joined {
+		return steps, nil
+	}
+	keep, err := p.keepNode()
+	return append(steps, keep...), err
+}
+
+// settle returns the steps that give the cluster's spec its Kubernetes.
+func (p *promotion) settle(ctx context.Context) (steps []plan.Step, err error) {
+	c, secrets, err := p.self.Config.Open()
+	if err != nil {
+		return nil, err
+	}
+	file, _, err := spec.Load(p.Root.Path(p.opts.ClusterFile))
+	if errors.Is(err, fs.ErrNotExist) && p.opts.ClusterFile == state.ClusterFile {
+		file = c
+	} else if err != nil {
+		return nil, fault.Usage(err)
+	}
+	c.Etcd.Only = false
+	c.Image, c.Registries, c.BinaryMirror, c.Bundle = file.Image, file.Registries, file.BinaryMirror, file.Bundle
+	if p.server != nil {
+		steps, err = p.takeOver(ctx, c, secrets)
+	} else {
+		c.Kubernetes, c.Network, c.Kubeadm = file.Kubernetes, file.Network, file.Kubeadm
+		for i, h := range c.Masters {
+			if named, ok := file.Host(spec.Master, h.ID); ok && named.Address == h.Address {
+				c.Masters[i].Name = named.Name
+			}
+		}
+		err = p.checkNoKubernetes(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.SetDefaults()
+	if _, err := c.Validate(); err != nil {
+		return nil, fault.WithHint(err, "nothing was changed, and the cluster stays an etcd of ours; see \"Making masters\" in docs/adopt.md")
+	}
+	return append(steps, plan.Step{Name: "spec", Change: "give the cluster's spec Kubernetes " + c.Kubernetes.Version.String(), Do: func(ctx context.Context) error {
+		// A host that is off fetches it when its own command runs.
+		answers, err := p.Network.Survey(ctx, p.self)
+		if err != nil {
+			return err
+		}
+		var up []peers.Peer
+		for _, a := range answers {
+			if a.Err == nil {
+				up = append(up, a.Peer)
+			}
+		}
+		p.self, err = publish.Next(ctx, p.self, c, secrets, up)
+		return err
+	}}), nil
+}
+
+// checkNoKubernetes keeps a new control plane, with new CAs, off the data of one that runs elsewhere.
+func (p *promotion) checkNoKubernetes(ctx context.Context) error {
+	client, err := member.Connect(ctx, p.self)
+	if err != nil {
+		return fault.WithHint(err, "etcd must have a quorum; see `bootstrap status`")
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	found, err := client.Get(ctx, "/registry/", clientv3.WithPrefix(), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
+	if err != nil || len(found.Kvs) == 0 {
+		return err
+	}
+	return fault.New("this etcd holds a Kubernetes cluster, and this host has no kubeadm API server of it",
+		"nothing was changed; run `bootstrap master` first on an adopted host that has one")
+}

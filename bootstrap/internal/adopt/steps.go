@@ -1,0 +1,225 @@
+package adopt
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/atomicfile"
+	"example.com/bootstrap/internal/fault"
+)
+
+const etcdProgram = state.BinDir + "/etcd"
+
+func (a *adoption) steps() []plan.Step {
+	certificates := hostfiles.Source(hostfiles.Certificates)
+	unit := workload.NewEtcdUnit(a.self, a.Engines)
+	prepared := a.Machine.Prepare(role.Needs(a.self))
+	firewall := prepared[slices.IndexFunc(prepared, func(s plan.Step) bool { return s.Name == host.StepFirewall })]
+	firewall.Needs = nil
+	return []plan.Step{
+		// This comes first, since only a run that has found the process can do it.
+		{Name: "program", Change: "copy the member's program to " + etcdProgram, Done: a.hasProgram, Do: a.copyProgram},
+		a.recordStep().After("program"),
+		plan.Step{
+			Name: "certificates", Change: "issue this host's certificates in " + state.PKIDir,
+			Done: func(context.Context) (bool, error) { return certificates.Current(a.self) },
+			Do:   func(context.Context) error { return certificates.Write(a.self) },
+		}.After("record"),
+		plan.Step{Name: "claim", Do: a.claim}.After("certificates"),
+		a.markStep().After("claim"),
+		plan.Step{
+			Name: "guard", Change: "add a drop-in that keeps " + unit.Former().Name() + " from starting without its data",
+			Done: func(context.Context) (bool, error) { return unit.Former().Guarded(), nil }, Do: unit.Former().Guard,
+		}.After("claim"),
+		role.BinaryStep(a.Env).After("claim"),
+		firewall.After("claim"),
+		a.agentStep().After("mark", "guard", "binary", host.StepFirewall),
+		a.memberStep(unit).After("agent"),
+	}
+}
+
+// hasProgram refuses another etcd in the place from which our unit runs it.
+func (a *adoption) hasProgram(ctx context.Context) (bool, error) {
+	dest, want := a.Root.Path(etcdProgram), a.self.Cluster.Etcd.Version
+	if _, err := os.Lstat(dest); errors.Is(err, fs.ErrNotExist) && a.running != nil {
+		return false, nil
+	} else if a.running != nil {
+		want = a.running.version
+	}
+	have, err := versionOf(ctx, dest)
+	if err == nil && have.Minor != want.Minor {
+		err = fmt.Errorf("%s is etcd %s", etcdProgram, have)
+	}
+	return err == nil, fault.WithHint(err, "bootstrap runs the member from there: put etcd %s in its place", want)
+}
+
+func (a *adoption) copyProgram(context.Context) error {
+	f, err := os.Open(a.running.program)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return atomicfile.Copy(a.Root.Path(etcdProgram), f, 0o755)
+}
+
+func (a *adoption) recordStep() plan.Step {
+	return plan.Step{
+		Name: "record", Change: "record the cluster's spec and secrets in " + state.Dir + ", and write " + state.ClusterFile,
+		Done: func(context.Context) (bool, error) {
+			stored, err := a.Root.Host()
+			return stored.Role != "", err
+		},
+		Do: func(ctx context.Context) error {
+			if err := role.WriteExtras(ctx, a.Root, state.ConfigDir, a.extras); err != nil {
+				return err
+			}
+			if err := atomicfile.Create(a.Root.Path(state.ClusterFile), []byte(a.self.Config.Cluster), 0o644); err != nil && !errors.Is(err, fs.ErrExist) {
+				return err
+			}
+			if _, err := a.Root.MergeLedger(state.Ledger{Tokens: a.self.Secrets.Tokens}); err != nil {
+				return err
+			}
+			if err := a.Root.SaveConfig(a.self.Config); err != nil {
+				return err
+			}
+			return a.Root.SaveHost(a.self.Host)
+		},
+	}
+}
+
+// claim settles it between two hosts that each think that they are the first. The loser forgets its own records.
+func (a *adoption) claim(ctx context.Context) error {
+	client, err := member.Connect(ctx, a.self)
+	if err != nil {
+		plan.Warnf(ctx, "etcd has no quorum (%v); if a move to https was left half done, `bootstrap tls migrate` mends that once every host is adopted", err)
+		return nil
+	}
+	defer client.Close()
+	record, err := register(ctx, client, a.self)
+	if err != nil || a.self.Host.Incarnation.Admits(record.Incarnation) {
+		return err
+	}
+	refusal := errAdopted("etcd holds the record of incarnation " + record.Incarnation.Name())
+	if workload.NewAgentUnit(a.self, a.Engines).Installed() {
+		return refusal
+	}
+	return errors.Join(refusal, a.Root.Forget())
+}
+
+// register returns etcd's record of the cluster, and writes it first if there is none. Unlike
+// member.Register it takes an etcd that holds a Kubernetes which is not ours yet.
+func register(ctx context.Context, client *etcd.Client, self state.Self) (record *member.Record, err error) {
+	ours := member.Record{Incarnation: self.Host.Incarnation, Generation: self.Config.Generation, Cluster: self.Config.Cluster, Secrets: self.Secrets.Fingerprints()}
+	data, err := state.Encode(ours)
+	if err != nil {
+		return nil, err
+	}
+	err = plan.Wait(ctx, "etcd to take the cluster's record", func(ctx context.Context) (err error) {
+		if record, err = member.ReadRecord(ctx, client); err != nil || record != nil {
+			return err
+		}
+		record = &ours
+		if won, err := client.Swap(ctx, member.RecordKey, 0, data); err != nil || won {
+			return err
+		}
+		return errors.New("another host wrote one meanwhile")
+	})
+	return record, err
+}
+
+// markStep marks the data that the adopted process wrote. Any other data stays foreign.
+func (a *adoption) markStep() plan.Step {
+	self := a.self
+	dir := a.Root.Path(self.Cluster.Etcd.DataDir)
+	return plan.Step{
+		Name: "mark", Change: "mark the data in " + self.Cluster.Etcd.DataDir + " as this cluster's",
+		Done: func(context.Context) (bool, error) {
+			disk, err := member.ReadDisk(self)
+			if err != nil || !disk.HasData || disk.Marker.Incarnation != nil || self.Host.Adoption == nil {
+				return true, err
+			}
+			_, clusterID, err := etcd.Owner(dir)
+			return !strings.HasPrefix(self.Host.Incarnation.ID, incarnationPrefix(clusterID)), err
+		},
+		Do: func(context.Context) error {
+			return state.SaveMarker(dir, state.Marker{Cluster: self.Secrets.Agent.Fingerprint(), Member: self.Host.ID, Nonce: rand.Text(), Incarnation: self.Host.Incarnation})
+		},
+	}
+}
+
+func (a *adoption) agentStep() plan.Step {
+	unit := workload.NewAgentUnit(a.self, a.Engines)
+	answers := func(ctx context.Context) error {
+		client, err := peers.Dial(a.self, time.Now())
+		if err != nil {
+			return plan.Permanent(err)
+		}
+		defer client.Close()
+		me, _ := a.self.Member()
+		return peers.Survey(ctx, client, a.self, []peers.Peer{{Role: a.self.Host.Role, Host: me}})[0].Err
+	}
+	return plan.Step{
+		Name: "agent", Change: "run the agent as " + workload.AgentUnitName,
+		Done: func(ctx context.Context) (bool, error) {
+			current, err := unit.Current(ctx)
+			return current && answers(ctx) == nil, err
+		},
+		Do: func(ctx context.Context) error {
+			if err := unit.Start(ctx); err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			if err := plan.Wait(ctx, "the agent", answers); err != nil {
+				return fmt.Errorf("%w; its last lines were:\n%s", err, workload.Indent(a.Machine.Journal(ctx, workload.AgentUnitName, 5)))
+			}
+			return nil
+		},
+	}
+}
+
+// memberStep leaves a member that its user's unit runs. Any other is kept as all of ours are.
+func (a *adoption) memberStep(unit workload.EtcdUnit) plan.Step {
+	done, do := a.Network.Member(&member.Member{
+		Self:   func() state.Self { return a.self },
+		Survey: func(ctx context.Context) ([]peers.Answer[peers.Report], error) { return a.Network.Survey(ctx, a.self) },
+		Remember: func(inc *state.Incarnation) error {
+			a.self.Host.Incarnation = inc
+			return a.Root.SaveHost(a.self.Host)
+		},
+		Runner: unit,
+	})
+	return plan.Step{
+		Name: workload.Etcd, Change: "run the member as " + state.EtcdUnit + ", through a learner if it has lost its data",
+		Done: func(ctx context.Context) (bool, error) {
+			switch disk, err := member.ReadDisk(a.self); {
+			case err != nil:
+				return false, err
+			case !disk.HasData:
+				return false, checkLearners(a.self.Cluster)
+			case unit.Former().InCharge():
+				if active, err := unit.Current(ctx); active || err != nil {
+					return active, err
+				}
+			}
+			return done(ctx)
+		},
+		Do: do,
+	}
+}

@@ -1,0 +1,177 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/apiserver"
+	"example.com/bootstrap/bootstrap/internal/census"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/host/systemd"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/operation"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+)
+
+// Local is one host's part of a migration, which its agent carries out.
+type Local struct {
+	Root state.Root
+	// turns counts the beginnings and ends of steps, so it is odd during one.
+	turns atomic.Int64
+}
+
+// Observe reports on this host's member.
+func (l *Local) Observe(ctx context.Context) (report peers.MemberState, err error) {
+	turn := l.turns.Load()
+	if turn%2 == 0 {
+		report, err = l.observe(ctx)
+	}
+	if turn%2 == 1 || l.turns.Load() != turn {
+		return peers.MemberState{Busy: true}, nil
+	}
+	return report, err
+}
+
+func (l *Local) observe(ctx context.Context) (report peers.MemberState, err error) {
+	self, err := l.Root.Self()
+	if err != nil {
+		return report, err
+	}
+	config, err := member.TLS(self)
+	if err != nil {
+		return report, err
+	}
+	disk, err := member.ReadDisk(self)
+	if err != nil {
+		return report, err
+	}
+	me, _ := self.Member()
+	report = peers.MemberState{Generation: self.Config.Generation, HasData: disk.HasData && disk.Marker.Incarnation != nil, Listeners: listenersOf(self)}
+	status, list, unhealthy := describe(ctx, config, me)
+	if report.Leader, report.Members = status.Leader, list; unhealthy != nil {
+		report.Unhealthy = unhealthy.Error()
+	}
+	// One that can't be read can't be moved either. The census finds it.
+	server, _ := apiserver.Read(l.Root)
+	report.PlainAPIServer = server != nil && server.Plain() && server.Uses(ctx, self)
+	if self.Host.Adoption == nil || self.Cluster.Etcd.Run != spec.RunSystemd {
+		return report, nil
+	}
+	unit := workload.NewEtcdUnit(self, new(workload.Engines))
+	if unit.Former().InCharge() {
+		report.FormerUnit = unit.Former().Name()
+	}
+	switch current, err := unit.Current(ctx); {
+	case err != nil:
+		return report, err
+	case !current:
+		report.Broken = "is stopped, or has not read its settings"
+	case unhealthy == nil && report.FormerUnit == "":
+		if err := probe(ctx, config, report.Listeners.Client); err != nil {
+			report.Broken = err.Error()
+		}
+	}
+	return report, nil
+}
+
+func listenersOf(self state.Self) state.Listeners {
+	if adoption := self.Host.Adoption; adoption != nil {
+		return adoption.Listeners
+	}
+	me, _ := self.Member()
+	return state.Listeners{PeerURL: me.PeerURL(), Peer: []string{me.PeerURL()}, Advertised: []string{me.ClientURL()}, Client: []string{me.ClientURL()}}
+}
+
+// exclusively does one step under the host's lock. The step goes on if its caller dies: half of one
+// would leave a member down.
+func (l *Local) exclusively(ctx context.Context, do func(context.Context, state.Self) error) error {
+	var unlock func()
+	waiting, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := plan.Wait(waiting, "this host", func(context.Context) (err error) {
+		unlock, err = host.Lock(l.Root.Path(state.LockFile))
+		return err
+	}); err != nil {
+		return err
+	}
+	defer unlock()
+	l.turns.Add(1)
+	defer l.turns.Add(1)
+	self, err := l.Root.Self()
+	if err != nil {
+		return err
+	}
+	return do(context.WithoutCancel(ctx), self)
+}
+
+// checkRun refuses a step of a run that no longer drives the operation.
+func checkRun(ctx context.Context, self state.Self, run string) error {
+	config, err := member.TLS(self)
+	if err != nil {
+		return err
+	}
+	return through(ctx, config, self.Cluster.EtcdMembers(), func(ctx context.Context, c *etcd.Client) error { return operation.Check(ctx, c, run) })
+}
+
+// MoveAPIServer points this host's API server at etcd's https URLs.
+func (l *Local) MoveAPIServer(ctx context.Context, run string) error {
+	return l.exclusively(ctx, func(ctx context.Context, self state.Self) error {
+		server, err := apiserver.Read(l.Root)
+		switch {
+		case err != nil:
+			return err
+		case server == nil || !server.Uses(ctx, self):
+			return agent.Refuse(errors.New("this host has no API server on this etcd"))
+		case slices.ContainsFunc(self.Cluster.EtcdEndpoints(), spec.IsPlain):
+			return errors.New("this host's spec does not have the https URLs yet")
+		}
+		if err := checkRun(ctx, self, run); err != nil {
+			return err
+		}
+		return server.Move(ctx, self)
+	})
+}
+
+// MaxWatch bounds a census.
+const MaxWatch = 15 * time.Minute
+
+// Clients watches the connections to this host's member.
+func (l *Local) Clients(ctx context.Context, while time.Duration) ([]census.Client, error) {
+	self, err := l.Root.Self()
+	if err != nil {
+		return nil, err
+	}
+	unit, err := systemd.Manager{}.Unit(ctx, state.EtcdUnit)
+	if err != nil {
+		return nil, err
+	}
+	var listeners []census.Listener
+	for _, url := range listenersOf(self).Client {
+		ip, err := netip.ParseAddr(spec.Hostname(url))
+		if err != nil {
+			// The one name that etcd listens on is localhost, which may be of either family.
+			ip = netip.IPv4Unspecified()
+		}
+		address := netip.AddrPortFrom(ip, spec.Port(url))
+		i := slices.IndexFunc(listeners, func(l census.Listener) bool { return l.Address == address })
+		if i < 0 {
+			i, listeners = len(listeners), append(listeners, census.Listener{Address: address})
+		}
+		listeners[i].Plain, listeners[i].TLS = listeners[i].Plain || spec.IsPlain(url), listeners[i].TLS || !spec.IsPlain(url)
+	}
+	if while <= 0 || while > MaxWatch {
+		return nil, agent.Refuse(fmt.Errorf("a census lasts up to %s", MaxWatch))
+	}
+	return census.Watch(ctx, unit.MainPID, listeners, while)
+}

@@ -1,0 +1,214 @@
+// Package migrate moves an adopted etcd from plain http to mutual TLS while it serves. One command
+// drives it, a member at a time, and each host's agent carries out that host's steps.
+package migrate
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/operation"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/publish"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+const (
+	command = "tls migrate"
+	// settleFor is how long all must have been well since a restart. Clients need it to find the member
+	// again before the next one goes.
+	settleFor = 2 * time.Second
+	// patience is how long a cluster may be unwell, with no step under way, before the run gives up.
+	patience = 2 * time.Minute
+)
+
+// Options is what the user asked for.
+type Options struct {
+	Goal Goal
+	// Yes is the user's word for restarts that cost the quorum.
+	Yes bool
+	// Force closes the plain listeners without a census, and Watch is how long that lasts otherwise.
+	Force  bool
+	Watch  time.Duration
+	DryRun bool
+}
+
+// Result is what became of the cluster.
+type Result struct {
+	// Endpoints are the members' https URLs, and Plain the listeners that are still open without TLS.
+	Endpoints []string `json:"endpoints"`
+	Plain     []string `json:"plain"`
+	// Snapshot says where the one from before the first step lies.
+	Snapshot string         `json:"snapshot,omitempty"`
+	DryRun   bool           `json:"dryRun"`
+	Steps    []plan.Outcome `json:"steps"`
+}
+
+// driver is one run of the command.
+type driver struct {
+	self   state.Self
+	opts   Options
+	agents *agent.Client
+	tls    *tls.Config
+	// run is nil until the operation is this run's.
+	run *operation.Record
+	// restarted is set from a restart until the cluster has settled, and counted once a census was clean.
+	restarted, counted bool
+}
+
+// Run takes the cluster of this master to the goal, from wherever it stands.
+func Run(ctx context.Context, self state.Self, opts Options) (_ *Result, err error) {
+	d := &driver{opts: opts, counted: opts.Force}
+	result := &Result{Endpoints: self.Cluster.EtcdEndpoints(), Plain: []string{}, DryRun: opts.DryRun, Steps: []plan.Outcome{}}
+	if !slices.ContainsFunc(self.Cluster.EtcdMembers(), func(h spec.Host) bool { return h.Member != spec.Member{} }) {
+		return result, nil
+	}
+	if d.self, err = publish.Latest(ctx, self); err != nil {
+		return nil, err
+	}
+	if d.tls, err = member.TLS(self); err != nil {
+		return nil, err
+	}
+	if d.agents, err = peers.Dial(self, time.Now()); err != nil {
+		return nil, err
+	}
+	defer d.agents.Close()
+	members, err := d.firstLook(ctx)
+	if err != nil {
+		return nil, err
+	}
+	todo := d.todo(members)
+	if err := d.confirm(ctx, members, todo); err != nil {
+		return nil, err
+	}
+	if opts.DryRun {
+		result.Steps = preview(todo)
+	} else if members, result.Steps, err = d.drive(ctx); err != nil {
+		return nil, err
+	}
+	result.Endpoints = withScheme(d.self.Cluster.EtcdEndpoints(), https)
+	for _, m := range members {
+		for _, url := range m.Listeners.Plain() {
+			result.Plain = append(result.Plain, url+" on "+m.Address)
+		}
+	}
+	if d.run != nil {
+		result.Snapshot = d.run.Snapshot
+	}
+	return result, nil
+}
+
+func (d *driver) todo(members []standing) []step {
+	return slices.DeleteFunc(steps(members, d.opts.Goal), func(s step) bool { return s.verb == takeCensus && d.counted })
+}
+
+func preview(todo []step) []plan.Outcome {
+	outcomes := []plan.Outcome{}
+	for i, s := range todo {
+		if s.disrupts() && !slices.ContainsFunc(todo[:i], step.disrupts) {
+			outcomes = append(outcomes, plan.Outcome{Step: "snapshot", Change: snapshotChange, Changed: true})
+		}
+		outcomes = append(outcomes, plan.Outcome{Step: s.name(), Change: s.change, Changed: true})
+	}
+	return outcomes
+}
+
+// confirm says beforehand what a cluster of one or two has to bear.
+func (d *driver) confirm(ctx context.Context, members []standing, todo []step) error {
+	restarts := len(slices.DeleteFunc(slices.Clone(todo), func(s step) bool { return s.verb != restart && s.verb != revive }))
+	if restarts == 0 || len(members) > 2 {
+		return nil
+	}
+	fact := fmt.Sprintf("etcd has fewer than three members, so each of the %d restarts costs the quorum: writes stall until the member is back", restarts)
+	if d.opts.Yes || d.opts.DryRun {
+		plan.Warnf(ctx, "%s", fact)
+		return nil
+	}
+	return fault.Usage(fault.New(fact, "nothing was changed; add --yes to go ahead, or --dry-run to see each step"))
+}
+
+// drive looks again after every step, and so does what is needed now.
+func (d *driver) drive(ctx context.Context) (members []standing, outcomes []plan.Outcome, err error) {
+	begin, tried := time.Now(), map[string]int{}
+	outcomes = []plan.Outcome{}
+	do := func(name, change string, work func(context.Context) error) error {
+		start := time.Since(begin)
+		_, err := plan.Run(ctx, []plan.Step{{Name: name, Change: change, Do: work}})
+		outcomes = append(outcomes, plan.Outcome{Step: name, Change: change, Changed: true, Start: start.Seconds(), End: time.Since(begin).Seconds()})
+		return err
+	}
+	for err == nil {
+		if members, err = d.awaitTurn(ctx); err != nil {
+			break
+		}
+		todo := d.todo(members)
+		switch {
+		case len(todo) > 0 && todo[0].verb == revive:
+		case d.run == nil:
+			// An earlier run may drive a step until it loses the operation, so this one looks again after that.
+			if open, err := d.begin(ctx, len(todo) > 0); err != nil || !open {
+				return members, outcomes, err
+			}
+			continue
+		case len(todo) == 0:
+			return members, outcomes, d.inEtcd(ctx, d.run.End)
+		case todo[0].disrupts() && d.run.Snapshot == "":
+			err = do("snapshot", snapshotChange, d.snapshot)
+			continue
+		}
+		next := todo[0]
+		if tried[next.change]++; tried[next.change] > 2 {
+			return nil, nil, fault.New("this was done twice, and has not taken effect: "+next.change, "run `bootstrap doctor` on that host")
+		}
+		err = do(next.name(), next.change, func(ctx context.Context) error { return d.carryOut(ctx, next) })
+	}
+	return nil, nil, err
+}
+
+// begin makes the operation this run's. With nothing to do, it only takes up one that was left open.
+func (d *driver) begin(ctx context.Context, needed bool) (open bool, err error) {
+	run := operation.NewRun(command, d.self.Host.Name, time.Now())
+	err = d.inEtcd(ctx, func(ctx context.Context, s operation.Store) error {
+		current, err := operation.Current(ctx, s)
+		if open = needed || current != nil && current.Command == command; err != nil || !open {
+			return err
+		}
+		return run.Begin(ctx, s)
+	})
+	if open && err == nil {
+		d.run = &run
+	}
+	return open, err
+}
+
+func (d *driver) inEtcd(ctx context.Context, do func(context.Context, operation.Store) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return plan.Wait(ctx, "etcd", func(ctx context.Context) error {
+		return through(ctx, d.tls, d.self.Cluster.EtcdMembers(), func(ctx context.Context, c *etcd.Client) error { return do(ctx, c) })
+	})
+}
+
+// Abort gives the operation up, and reports whether one was open. The members stay as they are.
+func Abort(ctx context.Context, self state.Self, dryRun bool) (open bool, err error) {
+	d := &driver{self: self}
+	if d.tls, err = member.TLS(self); err != nil {
+		return false, err
+	}
+	err = d.inEtcd(ctx, func(ctx context.Context, s operation.Store) error {
+		record, err := operation.Current(ctx, s)
+		if open = open || record != nil && record.Command == command; err == nil && !dryRun {
+			_, err = operation.Abort(ctx, s, command)
+		}
+		return err
+	})
+	return open, err
+}

@@ -1,0 +1,213 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/hostfiles"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/fault"
+)
+
+const (
+	// startBound is how long a member that stays up may take to serve. A large database takes minutes.
+	startBound = 5 * time.Minute
+	// maxStarts bounds the starts that errDeadListener may cost. Under load, one in two or three is good.
+	maxStarts = 40
+)
+
+// restarting is one restart of this host's member.
+type restarting struct {
+	self   state.Self
+	me     spec.Host
+	tls    *tls.Config
+	others []spec.Host
+	// id and listed are the member's entry before the restart.
+	id     uint64
+	listed string
+}
+
+// Restart starts this host's member anew under our unit. If it does not come back, it is put back as it was.
+func (l *Local) Restart(ctx context.Context, request peers.Restart) error {
+	return l.exclusively(ctx, func(ctx context.Context, self state.Self) (err error) {
+		r := &restarting{self: self}
+		r.me, _ = self.Member()
+		r.others = slices.DeleteFunc(self.Cluster.EtcdMembers(), func(h spec.Host) bool { return h.ID == r.me.ID })
+		if self.Host.Adoption == nil || self.Cluster.Etcd.Run != spec.RunSystemd || !spec.SamePlace(request.Listeners.PeerURL, r.me.PeerURL()) {
+			return agent.Refuse(errors.New("this host has no adopted member under systemd at " + request.Listeners.PeerURL))
+		}
+		if err := hostfiles.Source(hostfiles.Certificates).Write(self); err != nil {
+			return err
+		}
+		if r.tls, err = member.TLS(self); err != nil {
+			return err
+		}
+		if request.Run == "" {
+			return r.revive(ctx, request.Listeners)
+		}
+		if err := checkRun(ctx, self, request.Run); err != nil {
+			return err
+		}
+		if err := r.standDown(ctx, request.MayCostQuorum); err != nil {
+			return fmt.Errorf("%w; nothing was changed", err)
+		}
+		return r.switchTo(ctx, request.Listeners)
+	})
+}
+
+// revive can't wait for the member to serve: it may take another's restart to make a quorum.
+func (r *restarting) revive(ctx context.Context, listeners state.Listeners) error {
+	if client, err := connect(ctx, r.tls, r.self.Cluster.EtcdMembers()...); err == nil {
+		return client.Close()
+	}
+	_, err := r.start(ctx, listeners)
+	return err
+}
+
+// standDown checks that the cluster can spare the member, and moves the leadership away from it.
+func (r *restarting) standDown(ctx context.Context, mayCostQuorum bool) error {
+	var (
+		own     etcd.Status
+		healthy []uint64
+		ownErr  error
+	)
+	type answer struct {
+		status etcd.Status
+		list   []etcd.Member
+	}
+	for _, a := range peers.Each(ctx, peers.All(r.self.Cluster), func(ctx context.Context, p peers.Peer) (got answer, err error) {
+		got.status, got.list, err = describe(ctx, r.tls, p.Host)
+		return got, err
+	}) {
+		if a.Peer.ID == r.me.ID {
+			own, ownErr = a.Reply.status, a.Err
+		} else if a.Err == nil {
+			healthy = append(healthy, a.Reply.status.MemberID)
+		}
+		if i := slices.IndexFunc(a.Reply.list, func(m etcd.Member) bool { return m.HasPeerURL(r.me.PeerURL()) }); i >= 0 && a.Err == nil {
+			r.id, r.listed = a.Reply.list[i].ID, a.Reply.list[i].PeerURLs[0]
+		}
+	}
+	voters := len(r.others) + 1
+	switch {
+	case r.id == 0:
+		return errors.New("no member with a quorum lists " + r.me.MemberName())
+	case ownErr == nil && len(healthy) <= voters/2 && (!mayCostQuorum || len(healthy) < len(r.others)):
+		return fault.New(fmt.Sprintf("stopping %s would leave %d of %d voters running", r.me.MemberName(), len(healthy), voters), "start the others, then run this command again")
+	case !own.Leader || len(healthy) == 0 || !r.self.Cluster.Etcd.Version.AtLeast(3, 3):
+		// etcd 3.2 has no call for it, and hands over as it stops.
+		return nil
+	}
+	return through(ctx, r.tls, []spec.Host{r.me}, func(ctx context.Context, c *etcd.Client) error { return c.HandOver(ctx, healthy[0]) })
+}
+
+func (r *restarting) switchTo(ctx context.Context, listeners state.Listeners) error {
+	before := r.self.Host.Adoption.Listeners
+	wasFormer := workload.NewEtcdUnit(r.self, new(workload.Engines)).Former().InCharge()
+	// The list changes while every member is up. Until its listener follows, this one still calls the others.
+	if listeners.PeerURL != r.listed {
+		if err := r.list(ctx, listeners.PeerURL); err != nil {
+			return err
+		}
+	}
+	failure := r.serve(ctx, listeners)
+	if failure == nil {
+		return nil
+	}
+	var err error
+	if wasFormer {
+		err = r.giveBack(ctx, before)
+	} else {
+		err = r.serve(ctx, before)
+	}
+	if err == nil && listeners.PeerURL != r.listed {
+		err = r.list(ctx, r.listed)
+	}
+	if err != nil {
+		return fault.WithHint(fmt.Errorf("%w\nand putting it back failed: %w", failure, err), "mend that on %s, then run this command again: it restarts the member first", r.me.Address)
+	}
+	return fault.WithHint(fmt.Errorf("%w\n%s was rolled back, and serves as before", failure, r.me.MemberName()), "mend that on %s, then run this command again", r.me.Address)
+}
+
+func (r *restarting) list(ctx context.Context, url string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return plan.Wait(ctx, "the member list to change", func(ctx context.Context) error {
+		return through(ctx, r.tls, r.self.Cluster.EtcdMembers(), func(ctx context.Context, c *etcd.Client) error { return c.SetPeerURL(ctx, r.id, url) })
+	})
+}
+
+// record saves the listeners, and returns the unit that has them.
+func (r *restarting) record(listeners state.Listeners) (workload.EtcdUnit, error) {
+	adoption := *r.self.Host.Adoption
+	adoption.Listeners = listeners
+	r.self.Host.Adoption = &adoption
+	return workload.NewEtcdUnit(r.self, new(workload.Engines)), r.self.Root.SaveHost(r.self.Host)
+}
+
+func (r *restarting) start(ctx context.Context, listeners state.Listeners) (workload.EtcdUnit, error) {
+	unit, err := r.record(listeners)
+	if err != nil {
+		return unit, err
+	}
+	return unit, unit.Restart(ctx)
+}
+
+// serve returns once the member serves on every listener.
+func (r *restarting) serve(ctx context.Context, listeners state.Listeners) (err error) {
+	for range maxStarts {
+		var unit workload.EtcdUnit
+		if unit, err = r.start(ctx, listeners); err == nil {
+			err = r.await(ctx, unit)
+		}
+		if err == nil {
+			err = probe(ctx, r.tls, listeners.Client)
+		}
+		if !errors.Is(err, errDeadListener) {
+			break
+		}
+	}
+	return err
+}
+
+func (r *restarting) giveBack(ctx context.Context, listeners state.Listeners) error {
+	unit, err := r.record(listeners)
+	if err == nil {
+		err = unit.Former().Revive(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return r.await(ctx, unit)
+}
+
+// await gives up at once on a member that has stopped.
+func (r *restarting) await(ctx context.Context, unit workload.EtcdUnit) error {
+	ctx, cancel := context.WithTimeout(ctx, startBound)
+	defer cancel()
+	return plan.Wait(ctx, r.me.MemberName()+" to serve", func(ctx context.Context) error {
+		// A call would wait for seconds, in which systemd starts a failed member again.
+		quick, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		client, unhealthy := connect(quick, r.tls, r.me)
+		if unhealthy == nil {
+			return client.Close()
+		}
+		if current, err := unit.Current(ctx); err != nil || current {
+			return cmp.Or(err, unhealthy)
+		}
+		return plan.Permanent(unit.Explain(ctx, errors.New(r.me.MemberName()+" does not stay up")))
+	})
+}
