@@ -1,0 +1,195 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// writeEvery is the rate under which gaps are measured.
+const writeEvery = 10 * time.Millisecond
+
+// TestMigrate moves http clusters to https under a writer, which changes its scheme in between. The gap
+// that it logs is the benchmark, and depends on the machine, so it fails no test.
+func TestMigrate(t *testing.T) {
+	for _, c := range []struct {
+		version string
+		members int
+	}{{"3.2.21", 2}, {"3.4.13", 3}, {"3.6.17", 3}} {
+		t.Run(c.version, func(t *testing.T) {
+			s := etcdHosts(t, c.members, c.version)
+			one, two := s.host("master1"), s.host("master2")
+			s.buildPlain()
+			ids := s.identities(one, "etcdctl")
+			s.adoptAll(one)
+			command := []string{"tls", "migrate"}
+			if c.members < 3 {
+				s.refused(s.launch(two, command...), 2, "costs the quorum", "--yes")
+				command = append(command, "--yes")
+			}
+			s.refused(s.launch(two, "tls", "migrate", "--finish", "--dry-run"), 0, "would save a snapshot", "would restart etcd1 without http://0.0.0.0:2379")
+			s.onAll("systemctl is-active etcd")
+
+			plain := s.writeWith(s.etcdClient(s.clientURLs("http"), nil), writeEvery)
+			s.refused(s.launch(two, command...), 0, "It also serves plain http")
+			s.progresses(plain)
+			first := plain.longestGap()
+			s.sh(two, "ls /var/lib/bootstrap/snapshots/*_migrate_*.db")
+			s.onAll("ETCDCTL_API=3 etcdctl put plain still")
+
+			secure := s.writeWith(s.etcdClient(s.etcdAccess(one)), writeEvery)
+			command = append(command, "--finish", "--watch", "1s")
+			s.refused(s.launch(one, command...), 1, "would cut off", "which speaks plain", "--force")
+			s.lostNothing(plain)
+			s.ok(plain.client.Close())
+			secure.longestGap()
+			s.refused(s.launch(one, command...), 0, "No plain listener remains")
+			s.lostNothing(secure)
+			s.Logf("benchmark: etcd %s, %d members: the longest gap between writes was %s, and %s with --finish",
+				c.version, c.members, first.Round(time.Millisecond), secure.longestGap().Round(time.Millisecond))
+
+			s.holdsAll(plain, secure.client)
+			s.onlyMutualTLS()
+			s.equal("the ids", s.identities(two, ownEtcdctl), ids)
+			s.refused(s.launch(two, command...), 0, "Nothing to change")
+		})
+	}
+}
+
+// stepBegins matches the line of progress with which a step of a migration begins.
+var stepBegins = regexp.MustCompile(`(?m)^\S+ (?:snapshot|publish|census|re[a-z]+ etcd\d): ((?:save|put|look|restart|list) .*)\n`)
+
+// killAtEachStep runs a command on one host after another, and kills it in the first step in which it was
+// not killed before. At every other step the agents die with it. It returns those steps.
+func (s *scenario) killAtEachStep(args ...string) (killed []string) {
+	s.Helper()
+	for hosts := s.lab.Hosts(); ; {
+		p := s.launch(hosts[len(killed)%len(hosts)], args...)
+		for before := len(killed); len(killed) == before; {
+			select {
+			case <-p.Done():
+				s.finish(p)
+				return killed
+			case <-time.After(5 * time.Millisecond):
+			}
+			for _, match := range stepBegins.FindAllStringSubmatch(p.Progress(), -1) {
+				if len(killed) == before && !slices.Contains(killed, match[1]) {
+					killed = append(killed, match[1])
+				}
+			}
+		}
+		// A short last step may have ended by now.
+		_ = p.Signal(s.ctx, "KILL")
+		if len(killed)%2 == 0 {
+			s.onAll("systemctl kill --signal KILL bootstrap-agent; systemctl restart bootstrap-agent")
+		}
+		result, err := p.Wait()
+		s.ok(err)
+		s.Logf("exit code %d at: %s", result.Code, killed[len(killed)-1])
+	}
+}
+
+// TestMigrateInterrupted has a step fail, and then kills the migration at each step.
+func TestMigrateInterrupted(t *testing.T) {
+	s := etcdHosts(t, 3, "3.6.17")
+	one, two := s.host("master1"), s.host("master2")
+	s.buildPlain()
+	ids := s.identities(one, "etcdctl")
+	s.adoptAll(two)
+	plain := s.writeWith(s.etcdClient(s.clientURLs("http"), nil), 50*time.Millisecond)
+	// Our unit fails at every start at which the script succeeds.
+	const dropIn = "/etc/systemd/system/bootstrap-etcd.service.d/fault.conf"
+	failWhen := func(script string) {
+		s.onAll(`mkdir -p "$(dirname "$1")"; printf '[Service]\nExecStart=\nExecStart=/bin/sh -c "%s"\n' "$2" >"$1"; systemctl daemon-reload`, dropIn,
+			"if "+script+"; then echo a planted fault; exit 1; fi; exec /usr/local/bin/etcd")
+	}
+	mend := func() { s.onAll(`rm "$1"; systemctl daemon-reload`, dropIn) }
+
+	s.step("FirstRestartIsRolledBack", func(s *scenario) {
+		failWhen("true")
+		s.refused(s.launch(one, "tls", "migrate"), 1, "does not stay up", "a planted fault", "was rolled back")
+		s.onAll(`systemctl is-active etcd; systemctl is-enabled etcd; test ! -e /etc/systemd/system/bootstrap-etcd.service`)
+		mend()
+		s.healthy(one, 3, 0)
+		s.contains(s.sh(two, "bootstrap status"), "`tls migrate`, begun at")
+		s.refused(s.launch(two, "tls", "migrate", "--abort"), 0, "given up")
+		s.refused(s.launch(two, "tls", "migrate", "--abort"), 0, "No migration")
+	})
+	s.step("KilledAtEachStep", func(s *scenario) {
+		s.killedIn(s.killAtEachStep("tls", "migrate"), map[string]int{"save a snapshot": 1, "with its certificate": 3, "with its peers at": 3, "put the https URLs": 1})
+		s.lostNothing(plain)
+		s.ok(plain.client.Close())
+	})
+	secure := s.write(one)
+	s.step("LaterRestartIsRolledBack", func(s *scenario) {
+		failWhen("! grep -q http: /etc/bootstrap/etcd.env")
+		s.refused(s.launch(one, "tls", "migrate", "--finish", "--force"), 1, "a planted fault", "was rolled back")
+		s.onAll("etcdctl put plain still")
+		mend()
+	})
+	s.step("FinishKilledAtEachStep", func(s *scenario) {
+		s.killedIn(s.killAtEachStep("tls", "migrate", "--finish", "--watch", "1s"), map[string]int{"look for clients": 1, "without http://": 3})
+		s.lostNothing(secure)
+		s.holdsAll(plain, secure.client)
+		s.onlyMutualTLS()
+		s.equal("the ids", s.identities(two, ownEtcdctl), ids)
+	})
+}
+
+func (s *scenario) killedIn(killed []string, want map[string]int) {
+	s.Helper()
+	for text, count := range want {
+		if got := strings.Count(strings.Join(killed, "\n"), text); got < count {
+			s.Fatalf("it was killed in %d steps with %q, want %d: %q", got, text, count, killed)
+		}
+	}
+}
+
+const opensslScript = `mkdir -p /etc/kubernetes/key/etcd /usr/lib/systemd/system/etcd.service.d; cd /etc/kubernetes/key/etcd
+test -e etcd_ca.crt || openssl req -x509 -newkey rsa:2048 -nodes -keyout etcd_ca.key -subj /CN=ETCD_CA -days 36500 -out etcd_ca.crt
+openssl req -newkey rsa:2048 -nodes -keyout peer.key -subj "/CN=$1" |
+	openssl x509 -req -CA etcd_ca.crt -CAkey etcd_ca.key -days 365 -out peer.crt -extfile <(echo "extendedKeyUsage=serverAuth,clientAuth
+subjectAltName=IP:$1,IP:127.0.0.1")
+cat >/usr/lib/systemd/system/etcd.service.d/certs.conf <<EOF
+[Service]
+Environment="ETCD_PEER_CERT_FILE=$PWD/peer.crt" "ETCD_PEER_KEY_FILE=$PWD/peer.key" "ETCD_PEER_CLIENT_CERT_AUTH=true"
+Environment="ETCD_CERT_FILE=$PWD/peer.crt" "ETCD_KEY_FILE=$PWD/peer.key" "ETCD_TRUSTED_CA_FILE=$PWD/etcd_ca.crt"
+Environment="ETCD_PEER_TRUSTED_CA_FILE=/etc/kubernetes/etcd/etcd_ca.crt"
+EOF
+systemctl daemon-reload`
+
+// TestMigrateHalfDoneByHand takes up the manual procedure where it goes wrong: at a mistyped CA path, and
+// with both peer URLs changed and a member restarted with its old listener, which leaves no quorum.
+func TestMigrateHalfDoneByHand(t *testing.T) {
+	s := etcdHosts(t, 2, "3.2.21")
+	one, two := s.host("master1"), s.host("master2")
+	s.buildPlain()
+	ids := s.identities(one, "etcdctl")
+	s.sh(one, "ETCDCTL_API=3 etcdctl put before kept")
+	s.sh(one, opensslScript, one.Address())
+	for _, file := range []string{"/etc/kubernetes/key/etcd/etcd_ca.crt", "/etc/kubernetes/key/etcd/etcd_ca.key"} {
+		s.ok(two.WriteFile(s.ctx, file, []byte(s.sh(one, "cat "+file)+"\n"), 0o600))
+	}
+	s.sh(two, opensslScript, two.Address())
+
+	s.step("TheTypoIsNamed", func(s *scenario) {
+		s.fails(two, "systemctl restart etcd")
+		s.refused(s.launch(two, "adopt"), 1, "no etcd runs here", "certs.conf:4", "did you mean /etc/kubernetes/key/etcd/etcd_ca.crt")
+		s.onAll("sed -i s,kubernetes/etcd/,kubernetes/key/etcd/, /usr/lib/systemd/system/etcd.service.d/certs.conf; systemctl daemon-reload; systemctl restart etcd")
+	})
+	s.step("QuorumIsRegained", func(s *scenario) {
+		s.sh(one, `export ETCDCTL_API=3; etcdctl member list | while IFS=', ' read -r id _ _ url _; do etcdctl member update "$id" --peer-urls "${url/http/https}"; done`)
+		s.sh(two, "systemctl stop etcd; systemctl start --no-block etcd")
+		s.fails(one, "ETCDCTL_API=3 etcdctl --command-timeout 3s put lost quorum")
+		s.adoptAll(one)
+		s.refused(s.launch(two, "tls", "migrate", "--finish", "--yes", "--watch", "1s"), 0, "since etcd has no quorum", "No plain listener remains")
+		s.onlyMutualTLS()
+		s.equal("the ids", s.identities(two, ownEtcdctl), ids)
+		s.contains(s.sh(two, ownEtcdctl+" get before"), "kept")
+		s.contains(s.sh(one, servedCertificate, two.Address()), "CN=ETCD_CA")
+	})
+}
