@@ -38,6 +38,9 @@ func Kubeconfig(server string) ([]byte, error) {
 		return nil, err
 	}
 	c := self.Cluster
+	if c.Etcd.Only {
+		return nil, fault.New("this cluster is an adopted etcd, with no Kubernetes of ours", "`bootstrap master` builds one on it, or takes over kubeadm's")
+	}
 	if u, err := url.Parse(server); server != "" && (err != nil || u.Scheme != "https" || u.Host == "") {
 		return nil, fault.Usage(fault.New(fmt.Sprintf("--server %q is not an https URL", server), "write it as https://HOST:PORT"))
 	}

@@ -30,8 +30,8 @@ func TestImportsRunOneWay(t *testing.T) {
 			}
 		}
 	}
-	workflows := []string{"/bootstrap", "role", "member", "daemon", "health", "retire", "hostfiles", "workload", "peers"}
-	for _, leaf := range []string{"spec", "plan", "host", "pki", "etcd", "kubeadm", "kube", "engine", "agent", "proxy", "overlay", "legacy", "formation", "state", "/images", "/manifests"} {
+	workflows := []string{"/bootstrap", "role", "member", "daemon", "health", "retire", "hostfiles", "workload", "peers", "adopt", "migrate"}
+	for _, leaf := range []string{"spec", "plan", "host", "pki", "etcd", "kubeadm", "kube", "engine", "agent", "proxy", "overlay", "legacy", "census", "formation", "state", "/images", "/manifests"} {
 		forbid(leaf, workflows...)
 	}
 	forbid("etcd", "kubeadm")

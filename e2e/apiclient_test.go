@@ -23,9 +23,15 @@ import (
 )
 
 // apiAccess returns a client of each master's API server, by the kubeconfig that h gives now.
-func (s *scenario) apiAccess(h *lab.Host, masters ...*lab.Host) (clients []kubernetes.Interface) {
+func (s *scenario) apiAccess(h *lab.Host, masters ...*lab.Host) []kubernetes.Interface {
 	s.Helper()
-	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(s.sh(h, "bootstrap kubeconfig")))
+	return s.apiClients(s.sh(h, "bootstrap kubeconfig"), masters...)
+}
+
+// apiClients is apiAccess by any kubeconfig.
+func (s *scenario) apiClients(kubeconfig string, masters ...*lab.Host) (clients []kubernetes.Interface) {
+	s.Helper()
+	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(kubeconfig))
 	s.ok(err)
 	config.ServerName, config.QPS, config.Dial, config.WarningHandler = "kubernetes", -1, s.lab.DialContext, rest.NoWarnings{}
 	config.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
@@ -59,10 +65,16 @@ type apiClient struct {
 // write. It ends with the scenario at the latest.
 func (s *scenario) callAPI(h *lab.Host) *apiClient {
 	s.Helper()
+	return s.callServers(s.apiAccess(h, s.lab.Hosts(lab.Master)...))
+}
+
+// callServers is callAPI for these servers.
+func (s *scenario) callServers(servers []kubernetes.Interface) *apiClient {
+	s.Helper()
 	ctx, cancel := context.WithCancel(s.ctx)
 	var wg sync.WaitGroup
 	a := &apiClient{
-		label: "e2e-" + strconv.FormatInt(time.Now().UnixNano(), 36), servers: s.apiAccess(h, s.lab.Hosts(lab.Master)...),
+		label: "e2e-" + strconv.FormatInt(time.Now().UnixNano(), 36), servers: servers,
 		stop: func() { cancel(); wg.Wait() },
 	}
 	wg.Go(func() {
