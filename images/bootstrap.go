@@ -16,6 +16,15 @@ import (
 	"example.com/bootstrap/internal/archive"
 )
 
+// PluginModule is the Go module of the CNI plugins.
+const PluginModule = "github.com/containernetworking/plugins"
+
+// Plugins lists the main packages of the CNI plugins that the bootstrap image carries.
+func Plugins() []string {
+	const dir = PluginModule + "/plugins/"
+	return []string{dir + "main/bridge", dir + "ipam/host-local", dir + "main/loopback", dir + "meta/portmap"}
+}
+
 // Bootstrap builds the bootstrap image for Linux on arch from root, which holds `bootstrap` and the
 // CNI plugins in `opt/cni/bin`. The same files always give the same image.
 func Bootstrap(root, arch string) (v1.Image, error) {
@@ -24,8 +33,8 @@ func Bootstrap(root, arch string) (v1.Image, error) {
 		{Path: "tmp", Mode: fs.ModeDir | fs.ModeSticky | 0o777},
 		{Path: "work", Mode: fs.ModeDir | 0o755},
 	}
-	for _, plugin := range []string{"bridge", "host-local", "loopback", "portmap"} {
-		path := "opt/cni/bin/" + plugin
+	for _, plugin := range Plugins() {
+		path := "opt/cni/bin/" + filepath.Base(plugin)
 		files = append(files, File{Path: path, Source: filepath.Join(root, path), Mode: 0o755})
 	}
 	layer, err := Layer(files)

@@ -15,6 +15,8 @@ var networkTemplate string
 type Network struct {
 	// Image is the bootstrap image.
 	Image string
+	// NeverPull says that no registry has Image, so that none is asked for it.
+	NeverPull bool
 	// PodSubnet is one range, or one of each family with a comma between.
 	PodSubnet string
 	// ProxyPort is where each node's API proxy listens on 127.0.0.1.

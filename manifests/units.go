@@ -54,6 +54,11 @@ func WorkerUnit(binDir, tokenFile string) ([]byte, error) {
 	return commandUnit("worker.service", binDir, tokenFile)
 }
 
+// UpkeepUnit returns the unit that runs `bootstrap upkeep`, with the variables in environmentFile if that exists.
+func UpkeepUnit(binDir, environmentFile string) ([]byte, error) {
+	return commandUnit("upkeep.service", binDir, environmentFile)
+}
+
 func commandUnit(name, binDir, file string) ([]byte, error) {
 	if err := cmp.Or(checkUnitPath(name, binDir), checkUnitPath(name, file)); err != nil {
 		return nil, err

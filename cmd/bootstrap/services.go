@@ -18,6 +18,17 @@ func agentCommand() command {
 	}
 }
 
+func upkeepCommand() command {
+	return command{
+		name: "upkeep", summary: "Keep this host's images in place and its logs short", example: "bootstrap upkeep", hidden: true, onHost: true,
+		setup: func(c *call) action {
+			return func(ctx context.Context) error {
+				return bootstrap.Upkeep(ctx, slog.New(slog.NewTextHandler(c.stderr, nil)))
+			}
+		},
+	}
+}
+
 func bootCommand() command {
 	return command{
 		name: "boot", summary: "Put back what a node needs before its kubelet starts", example: "bootstrap boot", hidden: true, onHost: true,

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/supply"
 	"example.com/bootstrap/internal/fault"
 	"example.com/bootstrap/manifests"
 )
@@ -60,7 +61,9 @@ func builtIn(c *spec.Cluster) ([]*unstructured.Unstructured, error) {
 	for _, p := range c.PodSubnets() {
 		subnets = append(subnets, p.String())
 	}
-	text, err := manifests.Network{Image: c.Image, PodSubnet: strings.Join(subnets, ","), ProxyPort: spec.ProxyPort}.Render()
+	text, err := manifests.Network{
+		Image: c.Image, NeverPull: supply.IsLocalOnly(c.Image), PodSubnet: strings.Join(subnets, ","), ProxyPort: spec.ProxyPort,
+	}.Render()
 	if err != nil {
 		return nil, err
 	}

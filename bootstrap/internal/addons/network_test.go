@@ -47,6 +47,12 @@ func TestBuiltInNetwork(t *testing.T) {
 	if ctr.Image != c.Image || !slices.Contains(ctr.Args, "10.244.0.0/16,fd44::/56") {
 		t.Errorf("image %q, arguments %q", ctr.Image, ctr.Args)
 	}
+	for image, want := range map[string]string{"bootstrap": "Never", "bootstrap:latest": "Never", "own.test/bootstrap:1": "IfNotPresent"} {
+		c.Image = image
+		if got := daemonSet(t, must(Network(c, nil))).Spec.Template.Spec.Containers[0].ImagePullPolicy; string(got) != want {
+			t.Errorf("%s is pulled %s, want %s", image, got, want)
+		}
+	}
 	for _, plugin := range []spec.Plugin{spec.Flannel, spec.None} {
 		if images := must(Images(cluster(plugin, "10.244.0.0/16", ""), nil)); images != nil {
 			t.Errorf("%s needs %v", plugin, images)

@@ -102,7 +102,7 @@ func (d *Daemon) join(ctx context.Context, caller agent.Caller, request peers.Jo
 		}
 		response.Config, err = etcdPart(self, request.ID)
 	case spec.Worker:
-		response.Config.KubernetesCA, response.Config.AgentCA = string(self.KubernetesCA()), self.Secrets.Agent.Fingerprint()
+		response.Config = self.WorkerConfig()
 		if request.Name == "" {
 			return response, nil
 		}

@@ -18,7 +18,6 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/kubeadm"
-	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/role"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/workload"
@@ -50,7 +49,7 @@ func WriteReport(ctx context.Context, env role.Env, self state.Self, d *Diagnosi
 			entries["files/"+name] = tail(file)
 		}
 	}
-	for _, unit := range []string{"kubelet", "containerd", "docker", "bootstrap-etcd"} {
+	for _, unit := range []string{"kubelet", "containerd", "docker", "bootstrap-etcd", "bootstrap-upkeep"} {
 		entries["journal/"+unit+".log"] = env.Machine.Journal(ctx, unit+".service", reportLines)
 	}
 	if e, err := env.Engines.Get(ctx, self.Host.Engine); err == nil {
@@ -60,7 +59,7 @@ func WriteReport(ctx context.Context, env role.Env, self state.Self, d *Diagnosi
 	}
 	var out bytes.Buffer
 	zip := gzip.NewWriter(&out)
-	archive, scrub := tar.NewWriter(zip), scrubber(self.Secrets)
+	archive, scrub := tar.NewWriter(zip), scrubber(self)
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		if text := scrub(entries[name]); text != "" {
 			err := archive.WriteHeader(&tar.Header{Name: "bootstrap-report/" + name, Mode: 0o644, Size: int64(len(text)), ModTime: time.Now()})
@@ -94,17 +93,17 @@ func tail(path string) string {
 }
 
 // scrubber removes the cluster's own secrets, and anything shaped like a key, a token or a password.
-func scrubber(s *pki.Secrets) func(string) string {
+func scrubber(self state.Self) func(string) string {
 	const removed = "[removed]"
 	var known []string
-	if s != nil {
+	if s := self.Secrets; s != nil {
 		known = append(known, s.TokenKey, s.S3.Secret)
 		for _, k := range s.EncryptionKeys {
 			known = append(known, k.Secret)
 		}
-		for _, c := range s.Registries {
-			known = append(known, c.Password)
-		}
+	}
+	for _, c := range self.Logins() {
+		known = append(known, c.Password)
 	}
 	shapes := regexp.MustCompile(`(?s:-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*PRIVATE KEY-----|\z))` +
 		`|bst\d+_[\w-]+|AGE-SECRET-KEY-\w+|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|eyJ[\w-]+\.[\w-]+\.[\w-]+`)

@@ -17,7 +17,8 @@ const (
 	StepRegistries = "registries"
 	// StepRuntime leaves the container runtime up. No later step restarts it.
 	StepRuntime = "runtime"
-	// StepResolver and StepKubeletUnit are not among Prepare's.
+	// These are not among Prepare's.
+	StepUpkeep      = "upkeep"
 	StepResolver    = "resolver"
 	StepKubeletUnit = "kubelet-unit"
 )
@@ -50,6 +51,7 @@ func (h *Host) Boot(ctx context.Context, n Needs) error {
 func (h *Host) Unprepare(ctx context.Context) error {
 	err := errors.Join(
 		h.removeKubeletUnit(ctx),
+		h.removeUpkeepUnit(ctx),
 		h.closeFirewall(ctx),
 		h.releaseLinks(ctx),
 		h.removeRegistries(ctx),

@@ -39,7 +39,8 @@ func basicAuth(c pki.Credential) string {
 }
 
 // hostsFiles tell containerd how to reach one registry.
-func hostsFiles(dir, name string, r spec.Registry, credentials map[string]pki.Credential) ([]file, error) {
+func hostsFiles(dir, name string, all map[string]spec.Registry, credentials map[string]pki.Credential) ([]file, error) {
+	r := all[name]
 	var (
 		files []file
 		top   struct {
@@ -65,6 +66,9 @@ func hostsFiles(dir, name string, r spec.Registry, credentials map[string]pki.Cr
 			continue
 		}
 		m := mirror{Capabilities: []string{"pull", "resolve"}, CA: top.CA, OverridePath: strings.HasPrefix(u.Path, "/v2/")}
+		if all[u.Host].CA != "" {
+			m.CA = path.Join(dir, u.Host, registryCA)
+		}
 		if c, ok := credentials[u.Host]; ok {
 			m.Header = map[string]string{"Authorization": "Basic " + basicAuth(c)}
 		}
@@ -117,7 +121,7 @@ func (h *Host) ourRegistryFiles(dir string) []string {
 func (h *Host) registryFiles(ctx context.Context, n Needs) (files []file, stale []string, err error) {
 	dir := h.registryFolder(ctx)
 	for _, name := range slices.Sorted(maps.Keys(n.Cluster.Registries)) {
-		more, err := hostsFiles(dir, name, n.Cluster.Registries[name], n.Credentials)
+		more, err := hostsFiles(dir, name, n.Cluster.Registries, n.Credentials)
 		if err != nil {
 			return nil, nil, err
 		}

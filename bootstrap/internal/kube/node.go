@@ -100,7 +100,7 @@ func (c *Client) NodeWorks(ctx context.Context, name string, want Expect) error 
 	if err != nil {
 		return err
 	}
-	var reasons []string
+	var reasons, suspects []string
 	missing := slices.Clone(want.DaemonSets)
 	for i := range pods.Items {
 		pod := &pods.Items[i]
@@ -109,6 +109,9 @@ func (c *Client) NodeWorks(ctx context.Context, name string, want Expect) error 
 			if reason := addons.PodReason(pod); reason != "" && (want.Ready || pod.Spec.HostNetwork) {
 				reasons = append(reasons, "pod "+pod.Name+": "+reason)
 			}
+		} else if reason := addons.PodReason(pod); reason != "" && pod.Spec.HostNetwork && (owner == nil || owner.Kind != "Node") {
+			// A network of the user's own need not call its pods critical.
+			suspects = append(suspects, "pod "+pod.Name+": "+reason)
 		}
 	}
 	for _, name := range missing {
@@ -117,8 +120,8 @@ func (c *Client) NodeWorks(ctx context.Context, name string, want Expect) error 
 	if len(reasons) > 0 {
 		return errors.New(strings.Join(reasons, "; "))
 	}
-	if want.Ready {
-		return NotReady(node)
+	if err := NotReady(node); want.Ready && err != nil {
+		return errors.New(strings.Join(append(suspects, err.Error()), "; "))
 	}
 	return nil
 }

@@ -55,6 +55,7 @@ type Machine interface {
 	Boot(context.Context, host.Needs) error
 	Resolver(host.Needs) (string, plan.Step)
 	KubeletUnit(binDir string) plan.Step
+	UpkeepUnit(binDir string) plan.Step
 	Runtime(context.Context) (host.Runtime, error)
 	HasDocker() bool
 	HasContainerd() bool
@@ -79,6 +80,8 @@ func (machine) IsLocal(ctx context.Context, address string) (netip.Addr, bool) {
 // Supplier is where images and binaries come from. Package supply documents it.
 type Supplier interface {
 	Check(ctx context.Context, refs, binaries []string) error
+	Online() bool
+	Reach(ctx context.Context, refs, binaries []string) error
 	Kept() bool
 	Keep(context.Context) error
 	Image(ctx context.Context, store engine.Images, ref string) error

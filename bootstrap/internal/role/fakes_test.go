@@ -3,6 +3,7 @@ package role
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 	"os"
@@ -40,6 +41,8 @@ type world struct {
 	joinAnswer peers.JoinResponse
 	others     []peers.Answer[peers.Report]
 	findings   []host.Finding
+	// unreachable, if set, takes the bundle away and is what the network answers.
+	unreachable error
 
 	mu    sync.Mutex
 	facts map[string]bool
@@ -124,6 +127,9 @@ func (m fakeMachine) Resolver(host.Needs) (string, plan.Step) { return "", m.ste
 func (m fakeMachine) KubeletUnit(string) plan.Step {
 	return m.step(host.StepKubeletUnit, "program kubelet", state.Binary)
 }
+func (m fakeMachine) UpkeepUnit(string) plan.Step {
+	return m.step(host.StepUpkeep, "kept", state.Binary)
+}
 func (fakeMachine) Runtime(context.Context) (host.Runtime, error) {
 	return host.Runtime{SandboxImage: "old-pause"}, nil
 }
@@ -144,6 +150,10 @@ type fakeSupply struct {
 	*world
 }
 
+func (s fakeSupply) Online() bool { return s.unreachable != nil }
+func (s fakeSupply) Reach(_ context.Context, refs, binaries []string) error {
+	return fmt.Errorf("%w: %v %v", s.unreachable, refs, binaries)
+}
 func (fakeSupply) Check(context.Context, []string, []string) error { return nil }
 func (s fakeSupply) Kept() bool                                    { return s.has("kept") }
 func (s fakeSupply) Keep(ctx context.Context) error                { return s.set(ctx, "kept") }

@@ -164,14 +164,11 @@ func list(ctx context.Context, steps []plan.Step) error {
 func Needs(self state.Self) host.Needs {
 	n := host.Needs{
 		Cluster: self.Cluster, Role: self.Host.Role, Address: self.Host.Address, Pause: supply.Release(self.Cluster).Pause(),
-		CheckOnly: self.Host.CheckOnly,
-		Joined:    self.Host.Joined || self.Host.Role == spec.EtcdRole && self.Host.Incarnation != nil,
+		CheckOnly: self.Host.CheckOnly, Credentials: self.Logins(),
+		Joined: self.Host.Joined || self.Host.Role == spec.EtcdRole && self.Host.Incarnation != nil,
 	}
 	if self.Host.EtcdOnly {
 		n.Role, n.NoContainers, n.Joined = spec.EtcdRole, true, true
-	}
-	if self.Secrets != nil {
-		n.Credentials = self.Secrets.Registries
 	}
 	return n
 }
@@ -201,7 +198,10 @@ func (r *run) preflight(ctx context.Context) error {
 	if r.needs.Joined && r.supply.Kept() {
 		return nil
 	}
-	return r.supply.Check(ctx, r.allImages(), r.allBinaries())
+	if err := r.supply.Check(ctx, r.allImages(), r.allBinaries()); err != nil {
+		return err
+	}
+	return r.checkSources(ctx)
 }
 
 func (r *run) current() state.Self {

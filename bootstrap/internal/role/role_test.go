@@ -176,6 +176,13 @@ func TestRefusalsChangeNothing(t *testing.T) {
 		"an unfit host": {func(w *world, _ *Options) {
 			w.findings = []host.Finding{{Severity: host.Error, Message: "port taken", Fix: "free it"}}
 		}, "port taken\n    fix: free it"},
+		"a registry that refuses what the host lacks": {func(w *world, _ *Options) {
+			w.unreachable = os.ErrPermission
+			w.facts["image bootstrap:latest"], w.facts["program kubeadm"] = true, true
+		}, "permission denied: [registry.k8s.io/coredns/coredns:"},
+		"a network manifest that is none": {func(w *world, _ *Options) {
+			w.write(state.ClusterFile, asMaster+"network: {plugin: calico, manifest: /calico.yaml}\n")
+		}, "no Kubernetes object"},
 		"another cluster's data": {func(w *world, _ *Options) { w.write("/var/lib/bootstrap/etcd/member/wal/0-0.wal", "x") }, "data of another cluster"},
 		"another cluster's node": {func(w *world, _ *Options) {
 			w.write("/etc/kubernetes/pki/ca.crt", newSecrets(parse(asMaster)).Kubernetes.Cert)

@@ -54,11 +54,13 @@ func (r *run) steps() []plan.Step {
 		}
 		steps = append(steps, program.After("own-image"), r.memberStep().After(imports, workload.Agent, "binary"))
 	}
-	last := workload.Etcd
+	last, imported := workload.Etcd, imports
 	if self.Host.Role != spec.EtcdRole {
-		steps, last = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm"
+		steps, last, imported = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "pod-images"
 	}
-	return slices.Concat(steps, r.ownServiceSteps(), []plan.Step{r.toolsStep().After(last), r.bundleStep().After(last)})
+	// Upkeep would turn to the network if it started before the bundle is kept.
+	upkeep := r.Machine.UpkeepUnit(state.BinDir).After("bundle", "binary", imported)
+	return slices.Concat(steps, r.ownServiceSteps(), []plan.Step{r.toolsStep().After(last), r.bundleStep().After(last), upkeep})
 }
 
 func (r *run) recordStep() plan.Step {

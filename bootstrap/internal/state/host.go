@@ -56,6 +56,8 @@ type Config struct {
 	// A worker has these in their place: the Kubernetes CA as PEM, and the agents' CA's fingerprint.
 	KubernetesCA string `json:"kubernetesCA,omitempty"`
 	AgentCA      string `json:"agentCA,omitempty"`
+	// Logins is a worker's copy of the registries' credentials, as JSON.
+	Logins string `json:"logins,omitempty"`
 }
 
 // NewConfig encodes a spec and its secrets, which may be nil.

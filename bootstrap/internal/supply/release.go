@@ -36,6 +36,11 @@ func EtcdImage(c *spec.Cluster) string { return cmp.Or(c.Etcd.Image, Release(c).
 // may hold under that name is a stranger's, so it is never pulled.
 func IsLocalOnly(ref string) bool { return sameImage(ref, images.DefaultBootstrap) }
 
+func errNeverPulled(ref string) error {
+	return fault.New(fmt.Sprintf("this host lacks the image %s, and no registry has that name", ref),
+		"run this command from the image, or give it --bundle, or set `image` in the cluster file to a name that can be pulled")
+}
+
 func sameImage(a, b string) bool {
 	a, errA := archive.Normalize(a)
 	b, errB := archive.Normalize(b)
@@ -54,11 +59,15 @@ func Client(c *spec.Cluster, credentials map[string]pki.Credential, logf func(st
 	return client
 }
 
+func binaryURL(c *spec.Cluster, name, arch string) string {
+	site := strings.TrimRight(cmp.Or(c.BinaryMirror, releaseSite), "/")
+	return fmt.Sprintf("%s/%s/bin/linux/%s/%s", site, c.Kubernetes.Version.Tag(), arch, name)
+}
+
 // DownloadBinary fills f with kubeadm, kubelet or kubectl from the release site or the cluster's
 // mirror of it, and checks it against the checksum that lies beside it.
 func DownloadBinary(ctx context.Context, client *fetch.Client, c *spec.Cluster, name, arch string, f *os.File) error {
-	site := strings.TrimRight(cmp.Or(c.BinaryMirror, releaseSite), "/")
-	address := fmt.Sprintf("%s/%s/bin/linux/%s/%s", site, c.Kubernetes.Version.Tag(), arch, name)
+	address := binaryURL(c, name, arch)
 	sum, err := client.Checksum(ctx, address+".sha256", name)
 	if err != nil {
 		return err

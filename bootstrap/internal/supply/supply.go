@@ -202,8 +202,7 @@ func (s *Supply) find(ctx context.Context, ref string) (archive.Image, error) {
 		return s.self()
 	}
 	if IsLocalOnly(ref) {
-		return archive.Image{}, fault.New(fmt.Sprintf("this host lacks the image %s, and no registry has that name", ref),
-			"run this command from the image, or give it --bundle, or set `image` in the cluster file to a name that can be pulled")
+		return archive.Image{}, errNeverPulled(ref)
 	}
 	s.opts.Logf("pulling %s", ref)
 	return s.client.Image(ctx, ref, s.arch)

@@ -46,7 +46,7 @@ func (s *Store) Product(ctx context.Context) (Product, error) {
 		if err := Link(p.Linux, filepath.Join(root, "bootstrap")); err != nil {
 			return err
 		}
-		for _, plugin := range cniPlugins {
+		for _, plugin := range images.Plugins() {
 			name := filepath.Base(plugin)
 			if err := Link(filepath.Join(plugins, name), filepath.Join(bin, name)); err != nil {
 				return err
@@ -102,23 +102,16 @@ func (s *Store) version(ctx context.Context) string {
 	return strings.TrimSpace(out)
 }
 
-const cniModule = "github.com/containernetworking/plugins"
-
-var cniPlugins = []string{
-	cniModule + "/plugins/main/bridge", cniModule + "/plugins/ipam/host-local",
-	cniModule + "/plugins/main/loopback", cniModule + "/plugins/meta/portmap",
-}
-
 func (s *Store) plugins(ctx context.Context) (string, error) {
 	checkout, err := s.source()
 	if err != nil {
 		return "", err
 	}
-	module, err := tool.Output(s.goCommand(ctx, checkout, "linux", "list", "-m", cniModule))
+	module, err := tool.Output(s.goCommand(ctx, checkout, "linux", "list", "-m", images.PluginModule))
 	if err != nil {
 		return "", err
 	}
-	return s.cached(ctx, "cni", append([]string{module, s.Arch}, cniPlugins...), func(dir string) error {
-		return s.goBuild(ctx, checkout, "linux", "", dir+"/", cniPlugins...)
+	return s.cached(ctx, "cni", append([]string{module, s.Arch}, images.Plugins()...), func(dir string) error {
+		return s.goBuild(ctx, checkout, "linux", "", dir+"/", images.Plugins()...)
 	})
 }

@@ -118,6 +118,9 @@ func (p *Pack) kubernetesBinary(ctx context.Context, name string) (*os.File, err
 		}
 		return f, err
 	}
+	if f, err := p.earlierBinary(ctx, name); f != nil || err != nil {
+		return f, err
+	}
 	if p.opts.Client == nil {
 		return nil, fault.New("it can't be downloaded with --offline", "give --binaries, a directory that holds kubeadm, kubelet and kubectl")
 	}
@@ -127,6 +130,28 @@ func (p *Pack) kubernetesBinary(ctx context.Context, name string) (*os.File, err
 	}
 	p.opts.Logf("downloading %s %s", name, version)
 	return f, supply.DownloadBinary(ctx, p.opts.Client, p.opts.Cluster, name, p.opts.Arch, f)
+}
+
+// earlierBinary takes name from the first of the archives that is a bundle of the same version and
+// architecture. It returns nil if there is none.
+func (p *Pack) earlierBinary(ctx context.Context, name string) (*os.File, error) {
+	for _, source := range p.archives {
+		for _, f := range source.Files(bundle.Node) {
+			if m := source.Manifest; f.Name != name || m.Architecture != p.opts.Arch || m.Kubernetes != p.opts.Cluster.Kubernetes.Version.String() {
+				continue
+			}
+			content, err := source.Content(f)
+			if err != nil {
+				return nil, err
+			}
+			copied, err := p.scratch()
+			if err != nil {
+				return nil, err
+			}
+			return copied, content.CopyTo(ctx, copied)
+		}
+	}
+	return nil, nil
 }
 
 func contains(r io.Reader, text []byte) (bool, error) {

@@ -112,7 +112,7 @@ func TestEverySourceGivesTheSameBundle(t *testing.T) {
 	}
 
 	fromBundle := o
-	fromBundle.Archives = []string{at.File(t, want)}
+	fromBundle.Archives, fromBundle.Binaries = []string{at.File(t, want)}, ""
 
 	fromEngine := o
 	fromEngine.Archives = nil
