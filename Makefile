@@ -13,7 +13,7 @@ export VERSION
 # The container engine's programs are there, and root's PATH may lack it.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: build bin/bootstrap bin/lab image up down lint unit e2e e2e-full test clean
+.PHONY: build bin/bootstrap bin/lab image release up down lint unit e2e e2e-full test clean
 .NOTPARALLEL:
 
 build: bin/bootstrap bin/lab
@@ -26,6 +26,10 @@ bin/lab:
 
 image: bin/lab
 	bin/lab image bin/bootstrap.tar
+
+# PLATFORMS narrows it, as in `make release PLATFORMS=linux/arm64`.
+release:
+	go run ./cmd/release --version '$(VERSION)' --out dist $(PLATFORMS)
 
 up: build
 	bin/lab up
