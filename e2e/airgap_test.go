@@ -103,7 +103,7 @@ func (s *scenario) bundleWithRuntimeOf(h *lab.Host) string {
 	}
 	s.ok(os.WriteFile(filepath.Join(dir, "cluster.yaml"), s.files.Cluster, 0o644))
 	s.here(dir, product.Native, "bundle", "create", "-f", "cluster.yaml", "--offline", "--from", earlier, "--runtime", ".", "--out", "bundle.tar")
-	return s.sharedFile(filepath.Join(dir, "bundle.tar"))
+	return s.shared(dir, "bundle.tar")
 }
 
 // here runs a program of this machine that must succeed.
@@ -117,14 +117,6 @@ func (s *scenario) here(dir string, args ...string) string {
 		s.Fatalf("%s: %v\n%s%s", strings.Join(args, " "), err, out, &stderr)
 	}
 	return strings.TrimSpace(string(out))
-}
-
-// sharedFile returns the path at which the hosts see a file of this machine.
-func (s *scenario) sharedFile(file string) string {
-	s.Helper()
-	path, err := s.lab.Share(file, filepath.Base(file))
-	s.ok(err)
-	return path
 }
 
 // leavesTheCluster matches what is sent to a resolver other than the cluster's own, to the gateway, or

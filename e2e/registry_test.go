@@ -129,12 +129,12 @@ func (s *scenario) serveImagesAndBinaries(h *lab.Host) (registry, ca string) {
 	s.ok(err)
 	for _, name := range []string{"kubeadm", "kubelet", "kubectl"} {
 		s.sh(h, `mkdir -p "$1"; ln -s "$2" "$1/$3"; sha256sum <"$2" | cut -c1-64 >"$1/$3.sha256"`,
-			"/srv/files/v"+version+"/bin/linux/"+s.lab.Parts.Arch, s.sharedFile(filepath.Join(binaries, name)), name)
+			"/srv/files/v"+version+"/bin/linux/"+s.lab.Parts.Arch, s.shared(binaries, name), name)
 	}
 	hash, err := bcrypt.GenerateFromPassword([]byte(registryPassword), bcrypt.MinCost)
 	s.ok(err)
 	s.ok(h.WriteFile(s.ctx, "/srv/registry/htpasswd", fmt.Appendf(nil, "%s:%s\n", registryUser, hash), 0o600))
 	program, err := s.lab.Parts.Registry(s.ctx)
 	s.ok(err)
-	return h.Address() + ":5000", s.sh(h, serveScript, s.sharedFile(program), h.Address(), registryUser+":"+registryPassword, s.bundle)
+	return h.Address() + ":5000", s.sh(h, serveScript, s.shared(filepath.Split(program)), h.Address(), registryUser+":"+registryPassword, s.bundle)
 }

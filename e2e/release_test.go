@@ -28,7 +28,7 @@ func TestReleaseArtifact(t *testing.T) {
 	files, err := os.ReadDir(dist)
 	s.ok(err)
 	for _, file := range files {
-		s.sharedFile(filepath.Join(dist, file.Name()))
+		s.shared(dist, file.Name())
 	}
 	image, binary := "bootstrap-image-"+platform+".tar", "bootstrap-"+platform
 
@@ -75,7 +75,7 @@ func TestCloneAndDockerfile(t *testing.T) {
 		s.ok(os.RemoveAll(clone))
 		s.sh(h, `mkdir /root/clone; tar -C /root/clone -xf "$1"
 docker build --network none --build-arg GO_IMAGE=local-go --build-arg "VERSION=$2" --tag bootstrap /root/clone >&2
-rm -r /root/clone; docker save --output /root/image.tar bootstrap`, s.sharedFile(source), version)
+rm -r /root/clone; docker save --output /root/image.tar bootstrap`, s.shared(filepath.Split(source)), version)
 	})
 	s.step("MainJob", func(s *scenario) { s.mainJob(h, "/root/image.tar", version) })
 }
