@@ -130,7 +130,7 @@ const startCapture = `systemd-run --quiet --unit capture -p StandardOutput=file:
 timeout 60 sh -c 'until grep -qs "listening on" /run/capture.err; do sleep 0.1; done'`
 
 // endCapture ends with two attempts that the capture must show. Both stay on the host.
-const endCapture = `getent hosts control.lab.test || true
+const endCapture = `timeout 1 getent hosts control.lab.test || true
 ip address add 192.0.2.1/32 dev lo; curl --silent --max-time 2 http://192.0.2.1:9 || true; ip address del 192.0.2.1/32 dev lo
 timeout 60 sh -c 'until grep -q "> 192.0.2.1.9:" /run/capture; do sleep 0.1; done'
 systemctl stop capture; grep -q '^0 packets dropped by kernel' /run/capture.err; cat /run/capture`
