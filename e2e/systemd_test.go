@@ -57,6 +57,8 @@ func TestEtcdUnderSystemd(t *testing.T) {
 		give(two, one)
 		s.refused(s.start(two), 2, "is for etcd-1, and this host is etcd-2")
 	})
+	// Once etcd has formed, the cluster's own spec would count and not this file.
+	s.check("IPVSNeedsItsKernel", func(s *scenario) { ipvsNeedsItsKernel(s, d) })
 	s.step("Forms", func(s *scenario) {
 		s.installEtcd(two, "/usr/bin")
 		s.sh(two, "echo own >>/usr/bin/etcd")
@@ -116,19 +118,22 @@ func TestEtcdUnderSystemd(t *testing.T) {
 	})
 }
 
+func ipvsNeedsItsKernel(s *scenario, d desk) {
+	h := s.host("master1")
+	s.ok(h.WriteFile(s.ctx, lab.SecretsPath, d.get("secrets.yaml"), 0o600))
+	s.ok(h.WriteFile(s.ctx, lab.ClusterPath, append(d.get("cluster.yaml"), "mode: ipvs\n"...), 0o644))
+	if s.sh(h, "test -e /proc/net/ip_vs || echo lacks") == "" {
+		s.refused(s.start(h, "--dry-run"), 0, "would start the control plane")
+		return
+	}
+	s.refused(s.start(h, "--timeout", "1m"), 1, "ip_vs", "nothing was changed")
+	s.sh(h, "test ! -e /var/lib/bootstrap/host.json")
+}
+
 func masterBehindAVIP(s *scenario, d desk) {
 	h := s.host("master1")
 	s.sh(h, "ip address add 10.213.0.99/32 dev eth0")
 	s.ok(h.WriteFile(s.ctx, lab.SecretsPath, d.get("secrets.yaml"), 0o600))
-
-	s.ok(h.WriteFile(s.ctx, lab.ClusterPath, append(d.get("cluster.yaml"), "mode: ipvs\n"...), 0o644))
-	if s.sh(h, "test -e /proc/net/ip_vs || echo lacks") != "" {
-		s.refused(s.start(h), 1, "ip_vs", "nothing was changed")
-		s.sh(h, "test ! -e /var/lib/bootstrap/host.json")
-	} else {
-		s.refused(s.start(h, "--dry-run"), 0, "would start the control plane")
-	}
-
 	s.ok(h.WriteFile(s.ctx, lab.ClusterPath, d.get("cluster.yaml"), 0o644))
 	s.finish(s.start(h))
 	s.healthy(h, 3, 1)
