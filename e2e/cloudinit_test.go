@@ -26,7 +26,7 @@ func (d desk) acceptedUserData(h *lab.Host, more ...string) []byte {
 	data := d.get(d.render(h, "cloud-init", more...) + "/user-data")
 	d.s.ok(h.WriteFile(d.s.ctx, "/root/user-data", data, 0o600))
 	d.s.contains(d.s.sh(h, "cloud-init schema --config-file /root/user-data"), "Valid schema")
-	if d.s.Logf("the user data of %s takes %d bytes", h.Name, len(data)); len(data) >= 16_000 {
+	if d.s.Logf("the user data of %s takes %d bytes", h.Name, len(data)); len(data) >= 16<<10 {
 		d.s.Fatal("that is too much")
 	}
 	return data
@@ -89,11 +89,13 @@ sha256sum </srv/bundle.tar | cut -c-64`, bundle, s.shared(bin, "kubeadm"), s.sha
 		s.ok(err)
 		// It has the one setting that every lab host's containerd needs.
 		s.ok(nodes[2].WriteFile(s.ctx, "/etc/containerd/config.toml", config, 0o644))
-		userData := map[*lab.Host][]byte{worker: d.acceptedUserData(worker, "--label", "booted=by-cloud-init")}
 		forAll := d.acceptedUserData(nodes[0], "--id", "0")
 		s.contains(string(forAll), "gz+b64")
-		userData[nodes[0]], userData[nodes[1]], userData[nodes[2]] = forAll, forAll, d.acceptedUserData(nodes[2])
-		s.ok(lab.Each(s.ctx, nodes, func(h *lab.Host, ctx context.Context) error { return h.BootWithUserData(ctx, userData[h]) }))
+		userData := map[string][]byte{
+			"master1": forAll, "master2": forAll, "master3": d.acceptedUserData(nodes[2]),
+			"worker1": d.acceptedUserData(worker, "--label", "booted=by-cloud-init"),
+		}
+		s.ok(lab.Each(s.ctx, nodes, func(h *lab.Host, ctx context.Context) error { return h.BootWithUserData(ctx, userData[h.Name]) }))
 		// The file server comes last, so the hosts have to try again.
 		s.eventuallySh(worker, "grep -q 'curl: (7)' /var/log/cloud-init-output.log")
 		s.sh(server, "systemd-run busybox httpd -f -p 8080 -h /srv")
