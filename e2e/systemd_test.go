@@ -86,6 +86,7 @@ func TestEtcdUnderSystemd(t *testing.T) {
 		}
 		s.sh(one, `cd /root; etcdctl --endpoints "https://$1:2379" --cacert ca.crt --cert app.crt --key app.key put from app`, three.Address())
 	})
+	s.check("CertsCheckJudgesOtherToolsFiles", func(s *scenario) { certsCheckJudgesOtherToolsFiles(s, one) })
 	s.check("RerunRestartsNothing", func(s *scenario) {
 		before := s.sh(one, "pidof etcd")
 		s.refused(s.start(one), 0, "Nothing to change")
