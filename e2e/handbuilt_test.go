@@ -141,12 +141,13 @@ func (s *scenario) equal(what, got, want string) {
 // onlyMutualTLS checks that etcd answers on every port that it has open, to a client with a certificate and to no other.
 func (s *scenario) onlyMutualTLS() {
 	s.Helper()
-	s.onAll(`pki=/etc/bootstrap/pki/etcd-client
+	s.onAll(`pki=/etc/bootstrap/pki/etcd
+get() { curl --http1.1 -sSm 10 --cacert $pki/ca.crt "$@" | grep etcdserver; }
 ports=$(ss -Hltnp | awk '/"etcd"/ {print $4}' | sed 's/^\(\*\|0.0.0.0\|\[::\]\):/127.0.0.1:/')
 test "$(wc -l <<<"$ports")" -ge 2
 for at in $ports; do
-	curl -sSm 10 --cacert $pki/ca.crt --cert $pki/client.pem "https://$at/version" | grep -q etcdserver
-	if curl -sm 10 "http://$at/version" | grep etcdserver || curl -sm 10 --cacert $pki/ca.crt "https://$at/version" | grep etcdserver; then
+	get --cert $pki/member.pem "https://$at/version"
+	if get "http://$at/version" || get "https://$at/version"; then
 		echo "$at answers without a certificate" >&2; exit 1
 	fi
 done

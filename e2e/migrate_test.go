@@ -67,29 +67,33 @@ var stepBegins = regexp.MustCompile(`(?m)^\S+ (?:snapshot|publish|census|re[a-z]
 // not killed before. At every other step the agents die with it. It returns those steps.
 func (s *scenario) killAtEachStep(args ...string) (killed []string) {
 	s.Helper()
-	for hosts := s.lab.Hosts(); ; {
-		p := s.launch(hosts[len(killed)%len(hosts)], args...)
-		for before := len(killed); len(killed) == before; {
+	fresh := func(p *lab.Process) (steps []string) {
+		for _, match := range stepBegins.FindAllStringSubmatch(p.Progress(), -1) {
+			if !slices.Contains(killed, match[1]) {
+				steps = append(steps, match[1])
+			}
+		}
+		return steps
+	}
+	for run, hosts := 0, s.lab.Hosts(); ; run++ {
+		p := s.launch(hosts[run%len(hosts)], args...)
+		for len(fresh(p)) == 0 {
 			select {
 			case <-p.Done():
 				s.finish(p)
-				return killed
+				return append(killed, fresh(p)...)
 			case <-time.After(5 * time.Millisecond):
 			}
-			for _, match := range stepBegins.FindAllStringSubmatch(p.Progress(), -1) {
-				if len(killed) == before && !slices.Contains(killed, match[1]) {
-					killed = append(killed, match[1])
-				}
-			}
 		}
-		// A short last step may have ended by now.
+		// The signal takes a moment, in which a short step may end, and with the last one the run.
 		_ = p.Signal(s.ctx, "KILL")
-		if len(killed)%2 == 0 {
+		if run%2 == 1 {
 			s.onAll("systemctl kill --signal KILL bootstrap-agent; systemctl restart bootstrap-agent")
 		}
 		result, err := p.Wait()
 		s.ok(err)
-		s.Logf("exit code %d at: %s", result.Code, killed[len(killed)-1])
+		s.Logf("exit code %d after the beginning of %q", result.Code, fresh(p))
+		killed = append(killed, fresh(p)...)
 	}
 }
 
