@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"example.com/bootstrap/e2e/lab"
 )
 
 // writeEvery is the rate under which gaps are measured.
