@@ -153,7 +153,7 @@ func (r *running) read(ctx context.Context) (err error) {
 		notes = fromFiles
 	}
 	for _, n := range notes {
-		if n.Kind == source.Risk && n.Setting != "Type=notify" {
+		if n.Kind == source.Risk && n.Setting != "Type=notify" && !legacy.IsSharedPKI(n) {
 			plan.Warnf(ctx, "%s", n)
 		}
 	}

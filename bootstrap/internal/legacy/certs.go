@@ -121,3 +121,6 @@ func (m *Member) caRisks(tree source.Tree, notes *source.Notes, f tlsFile) {
 }
 
 const oneCAMessage = "the CA is named kubernetes: if one CA serves Kubernetes and etcd, every kubelet's certificate opens etcd"
+
+// IsSharedPKI reports whether a note is about certificates or a CA that hosts share, which adoption keeps.
+func IsSharedPKI(n Note) bool { return n.Hint == perHostHint }
