@@ -21,7 +21,7 @@ type RoleOptions struct {
 	ID                       int
 	ClusterFile, SecretsFile string
 	Token, Bundle            string
-	NewCluster               bool
+	NewCluster, AwaitRestore bool
 	CheckHostOnly            bool
 	DryRun                   bool
 	// Invite is called with the command of each other host, once this one has generated the secrets.
@@ -39,7 +39,7 @@ type RoleResult = role.Result
 func Become(ctx context.Context, o RoleOptions) (*RoleResult, error) {
 	opts := role.Options{
 		ID: o.ID, ClusterFile: o.ClusterFile, SecretsFile: o.SecretsFile, Bundle: o.Bundle,
-		NewCluster: o.NewCluster, CheckOnly: o.CheckHostOnly, DryRun: o.DryRun, Name: strings.ToLower(o.Name), ProviderID: o.ProviderID,
+		NewCluster: o.NewCluster, AwaitRestore: o.AwaitRestore, CheckOnly: o.CheckHostOnly, DryRun: o.DryRun, Name: strings.ToLower(o.Name), ProviderID: o.ProviderID,
 	}
 	var err error
 	if opts.Role, err = parseRole(o.Role); err != nil {

@@ -11,6 +11,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/daemon"
 	"example.com/bootstrap/bootstrap/internal/founding"
 	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/restore"
 	"example.com/bootstrap/bootstrap/internal/role"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
@@ -31,6 +32,9 @@ func StartEtcd(ctx context.Context, argv []string) error {
 		return err
 	}
 	if argv, err = member.StartCommand(argv); err != nil {
+		return err
+	}
+	if err := restore.CheckStart(ctx, state.Local, dataDir); err != nil {
 		return err
 	}
 	return fmt.Errorf("run %s: %w", argv[0], syscall.Exec(argv[0], argv, os.Environ()))

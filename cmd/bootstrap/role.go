@@ -20,7 +20,7 @@ func masterCommand() command {
 		setup: func(c *call) action {
 			o := &bootstrap.RoleOptions{Role: "master"}
 			declaredFlags(c, o)
-			c.flags.BoolVar(&o.NewCluster, "new-cluster", false, "generate the secrets here if there are none, and print the other hosts' commands")
+			c.flags.BoolVar(&o.NewCluster, "new-cluster", false, "generate the secrets here if there are none, and print the other hosts' commands; form etcd even if the cluster has backups")
 			return roleAction(c, o)
 		},
 	}
@@ -36,6 +36,7 @@ func etcdCommand() command {
 		setup: func(c *call) action {
 			o := &bootstrap.RoleOptions{Role: "etcd"}
 			declaredFlags(c, o)
+			c.flags.BoolVar(&o.NewCluster, "new-cluster", false, "form etcd even if the cluster has backups")
 			return roleAction(c, o)
 		},
 	}
@@ -64,6 +65,7 @@ func declaredFlags(c *call, o *bootstrap.RoleOptions) {
 	c.flags.IntVar(&o.ID, "id", 0, "this host's id `N` in the cluster file (default: the one whose address is this host's)")
 	c.flags.StringVarP(&o.ClusterFile, "file", "f", defaultClusterFile, "the cluster `FILE`")
 	c.flags.StringVar(&o.SecretsFile, "secrets", "", "the secrets `FILE` (default: secrets.yaml beside the cluster file)")
+	c.flags.BoolVar(&o.AwaitRestore, "await-restore", false, "form no new etcd: wait until a snapshot is restored")
 }
 
 func roleAction(c *call, o *bootstrap.RoleOptions) action {

@@ -77,6 +77,9 @@ func printStatus(c *call, s *bootstrap.StatusResult) {
 			row(n.Name, n.Role, n.Address, n.Version, either(n.Ready, "Ready", "NotReady"))
 		}
 	})
+	if s.Snapshot != nil {
+		c.printf("\nThe newest snapshot is %s old, at revision %d, in %s.\n", age(s.Snapshot.Time), s.Snapshot.Revision, s.Snapshot.Place)
+	}
 	if len(s.Problems)+len(s.Warnings) > 0 {
 		c.printf("\n")
 	}

@@ -17,10 +17,12 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-// Two of the reasons for a snapshot. An operation gives its own name.
+// The reasons for a snapshot, besides the name of an operation.
 const (
 	Scheduled = "scheduled"
 	Manual    = "manual"
+	// Changed follows a change to what a backup carries: the spec, the secrets, the revocations or the incarnation.
+	Changed = "changed"
 )
 
 // Entry is a snapshot as its name describes it, so that listing and retention need no key.
@@ -76,26 +78,33 @@ func Of(s *pki.Secrets, entries []Entry) []Entry {
 	return slices.DeleteFunc(entries, func(e Entry) bool { return e.Owner != ours })
 }
 
-// expired returns what may go once fresh has been proven. Scheduled snapshots and the others are counted
-// apart, so neither kind pushes the other out. Every other incarnation keeps its last, and no clock can make
-// fresh itself expire.
+// kind groups the snapshots that retention counts together, so that no kind pushes another out.
+func (e Entry) kind() string {
+	if e.Reason == Scheduled || e.Reason == Changed {
+		return e.Reason
+	}
+	return Manual
+}
+
+// expired returns what may go once fresh has been proven. Every other incarnation keeps its last snapshot,
+// and no clock can make fresh itself expire.
 func expired(entries []Entry, fresh Entry, keep int) (old []Entry) {
-	kept := map[bool]int{fresh.Reason == Scheduled: 1}
-	met := map[string]bool{fresh.Incarnation: true}
+	room := map[string]int{Scheduled: keep, Manual: keep, Changed: 1}
+	room[fresh.kind()]--
 	// Within an incarnation the revision orders snapshots, whatever the clocks did.
 	last := map[string]int64{}
 	for _, e := range entries {
-		if e.Owner == fresh.Owner {
+		if e.Owner == fresh.Owner && e.Incarnation != fresh.Incarnation {
 			last[e.Incarnation] = max(last[e.Incarnation], e.Revision)
 		}
 	}
 	for _, e := range slices.SortedFunc(slices.Values(entries), Newer) {
-		switch kind := e.Reason == Scheduled; {
+		switch revision, owed := last[e.Incarnation]; {
 		case e.Owner != fresh.Owner || e.Name == fresh.Name:
-		case !met[e.Incarnation] && e.Revision == last[e.Incarnation]:
-			met[e.Incarnation] = true
-		case kept[kind] < keep:
-			kept[kind]++
+		case owed && e.Revision == revision:
+			delete(last, e.Incarnation)
+		case room[e.kind()] > 0:
+			room[e.kind()]--
 		default:
 			old = append(old, e)
 		}

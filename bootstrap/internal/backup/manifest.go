@@ -23,13 +23,14 @@ type Manifest struct {
 	Digest      string             `json:"digest"`
 	Incarnation *state.Incarnation `json:"incarnation,omitempty"`
 	Ledger      state.Ledger       `json:"ledger"`
+	Generation  int64              `json:"generation"`
 	Cluster     string             `json:"cluster"`
 	// Secrets is the secrets file, encrypted to the recovery key and armored. An etcd host's snapshot has none.
 	Secrets string `json:"secrets,omitempty"`
 }
 
 func newManifest(self state.Self, digest string) (m Manifest, err error) {
-	m = Manifest{Digest: digest, Incarnation: self.Host.Incarnation, Cluster: self.Config.Cluster}
+	m = Manifest{Digest: digest, Incarnation: self.Host.Incarnation, Generation: self.Config.Generation, Cluster: self.Config.Cluster}
 	if m.Ledger, err = self.Root.Ledger(); err != nil || self.Secrets.RecoveryRecipient == "" {
 		return m, err
 	}
@@ -72,6 +73,8 @@ func readManifest(snapshotPath string) (*Manifest, error) {
 	return &m, fault.WithHint(err, "move it away to use the snapshot without it, or use the release of bootstrap that wrote it")
 }
 
+var errOtherKey = errors.New("this recovery key does not open it")
+
 // RecoveryKey opens backups. It is nil where the user gave none.
 type RecoveryKey []age.Identity
 
@@ -99,7 +102,7 @@ func (k RecoveryKey) decrypt(from io.Reader) (io.Reader, error) {
 	}
 	plain, err := age.Decrypt(from, k...)
 	if errors.As(err, new(*age.NoIdentityMatchError)) {
-		return nil, fault.New("this recovery key does not open it", "use the recovery.key of the cluster that made the backup")
+		return nil, fault.WithHint(errOtherKey, "use the recovery.key of the cluster that made the backup")
 	} else if err != nil {
 		return nil, damaged(err)
 	}

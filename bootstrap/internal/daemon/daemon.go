@@ -16,6 +16,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/member"
 	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/restore"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
@@ -30,7 +31,8 @@ type Daemon struct {
 	files   files
 	joins   joins
 	// synced is closed once the first round of calls has brought the peers' revocations.
-	synced chan struct{}
+	synced   chan struct{}
+	follower *restore.Follower
 
 	mu     sync.Mutex
 	caller *peers.Hello
@@ -41,6 +43,7 @@ func New(root state.Root, release string, log *slog.Logger) *Daemon {
 	return &Daemon{
 		root: root, release: release, log: log, started: time.Now(),
 		files: files{root: root}, joins: joins{slots: make(chan struct{}, maxJoins)}, synced: make(chan struct{}),
+		follower: restore.NewFollower(root, log),
 	}
 }
 
@@ -51,6 +54,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	go d.serveMetrics(ctx)
 	return d.Serve(ctx, l)
 }
 
@@ -68,11 +72,13 @@ func (d *Daemon) Serve(ctx context.Context, l net.Listener) error {
 	agent.Handle(server, peers.Leave(), d.leave)
 	d.handleChanges(server)
 	d.handleAdoption(server)
+	d.handleBackups(server)
 	d.log.Info("serving", "as", self.Host.Identity().String(), "release", d.release)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Serve(ctx, l) })
 	group.Go(func() error { d.callPeers(ctx); return nil })
 	group.Go(func() error { d.keepHouse(ctx); return nil })
+	group.Go(func() error { d.keepData(ctx); return nil })
 	return group.Wait()
 }
 
@@ -101,6 +107,10 @@ func (d *Daemon) state(_ context.Context, _ agent.Caller, hello peers.Hello) (re
 		EtcdOnly: self.Host.EtcdOnly, Unmigrated: unmigrated(self),
 	}
 	if report.Disk, err = member.ReadDisk(self); err != nil {
+		return report, err
+	}
+	d.learn(self, hello.Incarnation)
+	if report.Restoring, err = d.follower.Progress(); err != nil {
 		return report, err
 	}
 	d.mu.Lock()

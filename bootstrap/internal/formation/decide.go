@@ -17,6 +17,12 @@ var ErrForeignData = errors.New("holds the data of another cluster")
 func Decide(v View) Action {
 	d := v.Disk
 	switch marked := d.Marker.Incarnation; {
+	case d.Marker.Held:
+		return wait(errors.New("a restore is replacing this member's data"))
+	case marked.Succeeds(d.Remembered):
+		return Action{Verb: Remember, Incarnation: marked}
+	case v.successor(d.Incarnation()) != nil:
+		return wait(fmt.Errorf("the cluster was restored as incarnation %s, which this host's agent is about to follow", v.successor(d.Incarnation()).ID))
 	case d.HasData && marked == nil, marked != nil && d.Remembered != nil && marked.ID != d.Remembered.ID:
 		return Action{Verb: Refuse, Why: ErrForeignData}
 	case d.Marker.Nonce == "":
@@ -58,6 +64,9 @@ func (v View) form() Action {
 	}
 	if !v.Steady || !v.Listened {
 		return wait(errors.New("every member is empty; making sure"))
+	}
+	if v.Veto != nil {
+		return wait(v.Veto)
 	}
 	return Action{Verb: Found, Incarnation: state.Form(founders)}
 }
@@ -109,7 +118,7 @@ func (v View) withoutData() Action {
 func (v View) rival() *state.Incarnation {
 	for _, p := range v.Peers {
 		other := p.Disk.Marker.Incarnation
-		if other == nil || other.ID == v.Disk.Incarnation().Name() {
+		if other == nil || other.ID == v.Disk.Incarnation().Name() || v.Disk.Incarnation().Succeeds(other) {
 			continue
 		}
 		if v.count(func(d Disk) bool { return d.Marker.Incarnation.Name() == other.ID && other.Holds(d.Marker.Nonce) }) >= v.majority() {
@@ -139,12 +148,15 @@ func (v View) noQuorum() Action {
 	if v.Disk.Marker.Permit != nil {
 		possible = 1
 	}
-	var silent []string
+	var (
+		silent []string
+		lost   []int
+	)
 	for _, p := range v.Peers {
 		inTarget := p.Disk.Marker.Incarnation.Name() == target.ID
 		switch {
 		case p.Err != nil:
-			silent = append(silent, p.Host.MemberName()+" at "+p.Host.Address)
+			silent, lost = append(silent, p.Host.MemberName()+" at "+p.Host.Address), append(lost, p.Host.ID)
 			possible++
 		case inTarget && p.Disk.HasData:
 			holders = append(holders, p.Host.ID)
@@ -153,18 +165,36 @@ func (v View) noQuorum() Action {
 			possible++
 		}
 	}
+	survivor := 0
+	if len(holders) > 0 {
+		survivor = holders[0]
+	}
+	restore := RestoreCommand(survivor, lost)
 	switch {
 	case possible >= v.majority() && len(silent) > 0:
 		return wait(fault.WithHint(fmt.Errorf("etcd has no quorum, and there is no answer from %s", strings.Join(silent, " or ")),
-			"start the missing hosts; if they are lost, see docs/recovery.md"))
+			"start the missing hosts; only if they are lost, run `%s`", restore))
 	case possible >= v.majority():
 		return wait(fmt.Errorf("etcd has no quorum yet: %w", v.NoQuorum))
 	case len(holders) > 0:
 		return wait(fault.WithHint(fmt.Errorf("too few members still have their data for a quorum; etcd-%d has it", holders[0]),
-			"nothing was overwritten; go on from etcd-%d as docs/recovery.md says", holders[0]))
+			"nothing was overwritten; `bootstrap status` shows each member's revision. To go on from etcd-%d, run `%s`", survivor, restore))
 	}
 	return wait(fault.New("this cluster has formed before, and no member that answers has its data",
-		"start any member that is off; to begin anew, run `bootstrap reset --force --yes` on every host"))
+		"start any member that is off, or run `"+restore+"`; to begin anew, run `bootstrap reset --force --yes` on every host"))
+}
+
+// RestoreCommand is what goes on from a member's data, or with 0 from the newest snapshot, without the members
+// that are lost.
+func RestoreCommand(survivor int, lost []int) string {
+	command := "bootstrap snapshot restore latest"
+	if survivor != 0 {
+		command = fmt.Sprint("bootstrap snapshot restore --from-member ", survivor)
+	}
+	for _, id := range lost {
+		command += fmt.Sprint(" --abandon ", id)
+	}
+	return command + " --yes"
 }
 
 func wait(why error) Action { return Action{Verb: Wait, Why: why} }

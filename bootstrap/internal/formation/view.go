@@ -19,7 +19,7 @@ type Disk struct {
 
 // Incarnation is the one that the host belongs to, or nil.
 func (d Disk) Incarnation() *state.Incarnation {
-	if d.Remembered != nil {
+	if d.Remembered != nil && !d.Marker.Incarnation.Succeeds(d.Remembered) {
 		return d.Remembered
 	}
 	return d.Marker.Incarnation
@@ -52,6 +52,8 @@ type View struct {
 	Listened bool
 	// Caller is the incarnation of an agent that called this one, if any has.
 	Caller *state.Incarnation
+	// Veto is why no new cluster may form, such as a backup store that holds this one's snapshots.
+	Veto error
 	// Members is the list as a quorum of Target gave it. Without a quorum it is nil, and NoQuorum says why.
 	Members  []Member
 	NoQuorum error
@@ -61,6 +63,7 @@ type View struct {
 }
 
 // Target is the incarnation that this host belongs in: its own, or else the one that most peers are in.
+// One that has been restored over does not count.
 func (v View) Target() *state.Incarnation {
 	if own := v.Disk.Incarnation(); own != nil {
 		return own
@@ -68,11 +71,21 @@ func (v View) Target() *state.Incarnation {
 	target, most := v.Caller, 0
 	for _, p := range v.Peers {
 		inc := p.Disk.Incarnation()
-		if n := v.count(func(d Disk) bool { return d.Incarnation().Name() == inc.Name() }); inc != nil && n > most {
+		if n := v.count(func(d Disk) bool { return d.Incarnation().Name() == inc.Name() }); inc != nil && n > most && v.successor(inc) == nil {
 			target, most = inc, n
 		}
 	}
 	return target
+}
+
+// successor returns an incarnation that a peer is in, and that was restored over inc.
+func (v View) successor(inc *state.Incarnation) *state.Incarnation {
+	for _, p := range v.Peers {
+		if theirs := p.Disk.Incarnation(); theirs.Succeeds(inc) {
+			return theirs
+		}
+	}
+	return nil
 }
 
 // count counts the peers that answered and fit.

@@ -10,7 +10,6 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/etcd"
 	"example.com/bootstrap/bootstrap/internal/member"
-	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
@@ -92,17 +91,14 @@ func lookAtEtcd(ctx context.Context, self state.Self) ([]Member, error) {
 }
 
 // judgeEtcd compares the members too: ones that hold different data can all call themselves healthy.
-func (s *Status) judgeEtcd(self state.Self, reports []peers.Answer[peers.Report]) {
+func (s *Status) judgeEtcd() {
 	const diverged = "reset the member that differs from the majority and run its command again; see docs/recovery.md"
-	healthy := 0
 	for i, m := range s.Members {
-		if m.Healthy {
-			healthy++
-		} else {
+		if !m.Healthy {
 			s.problem("run `bootstrap doctor` on its host", "etcd: %s is not healthy: %s", m.label(), m.Error)
 		}
 		if len(m.Alarms) > 0 && m.Healthy {
-			s.problem("", "etcd: %s has an alarm: %s", m.label(), strings.Join(m.Alarms, ", "))
+			s.problem("see docs/recovery.md; the agents end a NOSPACE alarm once the keys fit the quota", "etcd: %s has an alarm: %s", m.label(), strings.Join(m.Alarms, ", "))
 		}
 		// etcd 3.2 can't hash up to a revision.
 		if m.Healthy && m.Hash == "" && !strings.HasPrefix(m.Version, "3.2.") {
@@ -117,12 +113,4 @@ func (s *Status) judgeEtcd(self state.Self, reports []peers.Answer[peers.Report]
 			s.problem(diverged, "etcd: %s and %s hold different data", m.label(), earlier[j].label())
 		}
 	}
-	if healthy > 0 || self.Cluster.Etcd.External != nil {
-		return
-	}
-	hint := "start the members that are off; if they are lost, see docs/recovery.md"
-	if i := slices.IndexFunc(reports, func(a peers.Answer[peers.Report]) bool { return a.Reply.Disk.HasData }); i >= 0 {
-		hint = fmt.Sprintf("start the members that are off; if they are lost, go on from etcd-%d as docs/recovery.md says", reports[i].Peer.ID)
-	}
-	s.problem(hint, "etcd has no quorum")
 }

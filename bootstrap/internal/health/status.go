@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"example.com/bootstrap/bootstrap/internal/backup"
 	"example.com/bootstrap/bootstrap/internal/kube"
 	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/role"
@@ -24,12 +25,14 @@ type Status struct {
 	Incarnation string `json:"incarnation"`
 	Generation  int64  `json:"generation"`
 	// Healthy is true where there are no Problems. Warnings don't count.
-	Healthy  bool     `json:"healthy"`
-	Hosts    []Host   `json:"hosts"`
-	Members  []Member `json:"members"`
-	Nodes    []Node   `json:"nodes"`
-	Problems []Issue  `json:"problems"`
-	Warnings []Issue  `json:"warnings"`
+	Healthy bool     `json:"healthy"`
+	Hosts   []Host   `json:"hosts"`
+	Members []Member `json:"members"`
+	Nodes   []Node   `json:"nodes"`
+	// Snapshot is the newest that any host or the store holds.
+	Snapshot *backup.Copy `json:"snapshot,omitempty"`
+	Problems []Issue      `json:"problems"`
+	Warnings []Issue      `json:"warnings"`
 }
 
 // Issue is a fact, and the way out where one is known.
@@ -92,17 +95,20 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 		reports []peers.Answer[peers.Report]
 		servers []peers.Answer[*kube.Client]
 		members []Member
+		catalog backup.Catalog
 	)
 	wg.Go(func() { reports = peers.Survey(ctx, client, self, peers.All(self.Cluster)) })
 	wg.Go(func() { members, err = lookAtEtcd(ctx, self) })
 	wg.Go(func() { servers = lookAtServers(ctx, self) })
+	wg.Go(func() { catalog = lookAtBackups(ctx, self) })
 	wg.Wait()
 	if err != nil {
 		return s, err
 	}
 	s.Members = members
 	s.judgeHosts(self, reports, servers)
-	s.judgeEtcd(self, reports)
+	s.judgeEtcd()
+	s.judgeBackups(ctx, self, reports, catalog)
 	s.judgeAdoption(ctx, self, reports)
 	s.listNodes(ctx, servers)
 	ledger, err := self.Root.Ledger()

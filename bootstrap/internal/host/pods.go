@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +36,24 @@ func (h *Host) FailedPodLogs(ctx context.Context, podNamePrefix string, lines in
 		return Redact(strings.TrimSpace(fmt.Sprintf("%s in pod %s exited with status %d\n%s", c.Name, c.Pod, exit.Code, detail)))
 	}
 	return ""
+}
+
+// KillSystemContainers stops the containers of these names in kube-system. Stop the kubelet first. A host
+// where containerd or its CRI is off has none.
+func (h *Host) KillSystemContainers(ctx context.Context, names []string) error {
+	if !h.containerdListens() {
+		return nil
+	}
+	containers, err := h.Containers(ctx)
+	if errors.Is(err, cri.ErrOff) {
+		return nil
+	}
+	for _, c := range containers {
+		if !c.Exited && c.Namespace == "kube-system" && slices.Contains(names, c.Name) {
+			err = errors.Join(err, h.cri().Kill(ctx, c.ID))
+		}
+	}
+	return err
 }
 
 // RemovePods stops and removes every pod. Stop the kubelet first, or it starts them again. A host

@@ -24,6 +24,8 @@ type Member struct {
 	// Survey asks every declared host for its state, this one too.
 	Survey func(context.Context) ([]peers.Answer[peers.Report], error)
 	Runner Runner
+	// Veto says why no new cluster may form. It is asked last, and may be nil.
+	Veto func(context.Context) error
 
 	// nonces is what the last round of answers held.
 	nonces  string
@@ -89,9 +91,13 @@ func (m *Member) decide(ctx context.Context) (w *world, view formation.View, act
 	if view, err = m.observe(ctx, w.self); err != nil {
 		return w, view, action, err
 	}
-	// Asking a cluster that has no quorum takes seconds, and it may be this member that it lacks.
 	action = formation.Decide(view)
-	if view.Target() == nil || action.Verb != formation.Wait && (action.Verb != formation.Start || !m.started) {
+	if action.Verb == formation.Found && view.Target() == nil && m.Veto != nil {
+		view.Veto = m.Veto(ctx)
+		action = formation.Decide(view)
+	}
+	// Asking a cluster that has no quorum takes seconds, and it may be this member that it lacks.
+	if view.Target() == nil || view.Disk.Marker.Held || action.Verb != formation.Wait && (action.Verb != formation.Start || !m.started) {
 		return w, view, action, nil
 	}
 	if w.tls, err = TLS(w.self); err != nil {

@@ -99,6 +99,8 @@ func StartCommand(argv []string) ([]string, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case marker.Held:
+		return nil, fault.New("a restore is replacing the data in "+dir, "this host's agent starts etcd when that is done; `bootstrap status` shows how far it is")
 	case hasData && marker.Incarnation == nil:
 		return nil, fault.New(dir+" holds data that is not marked as this cluster's", "run this host's bootstrap command again; it says whose the data is")
 	case hasData:

@@ -47,6 +47,9 @@ func Register(ctx context.Context, c *etcd.Client, self state.Self, inc *state.I
 	if err := checkKubernetesCA(ctx, c, self); err != nil {
 		return nil, err
 	}
+	if err := Succeed(ctx, c, self, inc); err != nil {
+		return nil, err
+	}
 	if record, err := ReadRecord(ctx, c); err != nil || record != nil {
 		return record, err
 	}

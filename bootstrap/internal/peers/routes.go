@@ -40,10 +40,21 @@ type Report struct {
 	Ledger  state.Ledger      `json:"ledger"`
 	// Caller is the last host with an incarnation that called while this one had none.
 	Caller *Hello `json:"caller,omitempty"`
+	// Restoring is the restore that the host is carrying out its part of.
+	Restoring *Restoring `json:"restoring,omitempty"`
 	// EtcdOnly says that this adopted master is no node.
 	EtcdOnly bool `json:"etcdOnly,omitempty"`
 	// Unmigrated says what `tls migrate` has still to do to an adopted member.
 	Unmigrated string `json:"unmigrated,omitempty"`
+}
+
+// Restoring is how far a host has got in following a restore.
+type Restoring struct {
+	Incarnation *state.Incarnation `json:"incarnation"`
+	// Halted says that no API server of the host has anything left from before the restore.
+	Halted bool `json:"halted,omitempty"`
+	// Doing is the step that the host is at, or what keeps it there.
+	Doing string `json:"doing,omitempty"`
 }
 
 // State reports on a host.

@@ -48,7 +48,7 @@ func Run(ctx context.Context, env role.Env, machine *host.Host, opts Options) (*
 	defer env.Engines.Close()
 	result := &Result{DryRun: opts.DryRun, Steps: []plan.Outcome{}}
 	if !opts.DryRun {
-		unlock, err := host.Lock(env.Root.Path(state.LockFile))
+		unlock, err := role.Lock(ctx, env.Root)
 		if err != nil {
 			return nil, err
 		}

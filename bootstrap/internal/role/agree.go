@@ -211,7 +211,7 @@ func formedBy(c *spec.Cluster, answers []peers.Answer[peers.Report]) (*state.Inc
 	count := map[string]int{}
 	for _, a := range answers {
 		if inc := a.Reply.Disk.Incarnation(); a.Peer.Role == spec.EtcdRole && inc != nil {
-			if count[inc.ID]++; count[inc.ID] > len(c.Etcd.Hosts)/2 {
+			if count[inc.ID]++; count[inc.ID] > len(c.Etcd.Hosts)/2 || inc.Restore != nil {
 				return inc, nil
 			}
 		} else if a.Peer.Role == spec.EtcdRole && a.Err != nil {

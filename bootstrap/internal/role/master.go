@@ -106,7 +106,9 @@ func (r *run) clusterStep() plan.Step {
 			return false, err
 		}
 		published, err := api.Roster(ctx)
-		return published != nil, err
+		// A snapshot brings back the list of the incarnation that it was taken in.
+		inc := r.current().Host.Incarnation
+		return published != nil && (inc == nil || inc.Restore == nil || published.Incarnation == inc.ID), err
 	}
 	return plan.Step{
 		Name: "cluster", Change: "set up the cluster's configuration, DNS, kube-proxy and pod network, unless another master does",
@@ -125,6 +127,9 @@ func (r *run) clusterStep() plan.Step {
 						return err
 					}
 					plan.Infof(ctx, "this master was elected to do it")
+					if restoredAsItIs(r.current()) {
+						return plan.Permanent(r.publishRoster(ctx))
+					}
 					return plan.Permanent(r.setUpCluster(ctx))
 				})
 			})

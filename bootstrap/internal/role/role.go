@@ -32,8 +32,10 @@ type Options struct {
 	// Token is nil without one.
 	Token  *pki.Token
 	Bundle string
-	// NewCluster lets one of several masters generate the secrets.
+	// NewCluster lets one of several masters generate the secrets, and etcd form although there are backups.
 	NewCluster bool
+	// AwaitRestore keeps etcd from forming.
+	AwaitRestore bool
 	// CheckOnly leaves the host's preparation to the user.
 	CheckOnly bool
 	DryRun    bool
@@ -81,7 +83,7 @@ type run struct {
 func Run(ctx context.Context, env Env, opts Options) (*Result, error) {
 	defer env.Engines.Close()
 	if !opts.DryRun {
-		unlock, err := host.Lock(env.Root.Path(state.LockFile))
+		unlock, err := Lock(ctx, env.Root)
 		if err != nil {
 			return nil, err
 		}
@@ -217,7 +219,7 @@ func (r *run) update(change func(*state.Host)) error {
 	next := r.self
 	change(&next.Host)
 	if next.Host.Incarnation != nil {
-		next.Config.Generation = max(next.Config.Generation, 1)
+		next.Config.Generation = max(next.Config.Generation, 1, restoredGeneration(next))
 	}
 	if err := r.Root.SaveConfig(next.Config); err != nil {
 		return err

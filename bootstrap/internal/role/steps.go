@@ -212,7 +212,7 @@ func (r *run) ownServiceSteps() (steps []plan.Step) {
 }
 
 func (r *run) memberStep() plan.Step {
-	done, do := r.Network.Member(&member.Member{Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Etcd()})
+	done, do := r.Network.Member(&member.Member{Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Etcd(), Veto: r.veto()})
 	return plan.Step{Name: workload.Etcd, Change: "make this host an etcd member, with its data in " + r.current().Cluster.Etcd.DataDir, Done: done, Do: do}
 }
 

@@ -104,6 +104,20 @@ func checkHash(ctx context.Context, path string) (size int64, digest string, err
 	return size, hex.EncodeToString(stored), err
 }
 
+// Digest returns the hash at a snapshot's end, and checks nothing.
+func Digest(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	if _, err := f.Seek(-sha256.Size, io.SeekEnd); err != nil {
+		return "", err
+	}
+	stored, err := io.ReadAll(f)
+	return hex.EncodeToString(stored), err
+}
+
 // whileAlive ends a long read with its context.
 type whileAlive struct {
 	ctx context.Context

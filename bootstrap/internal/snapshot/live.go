@@ -104,7 +104,7 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-// Revision returns the last revision in a data directory's database, which etcd may have open.
+// Revision returns the last revision that a database holds, or 0. etcd may have it open.
 func Revision(database string) (revision int64, err error) {
 	err = atRest(database, func(f *os.File, h header) (err error) {
 		// A page that is damaged, or being written, gives offsets that lead nowhere.
@@ -140,7 +140,7 @@ func lastRevision(f io.ReaderAt, h header, bucket []byte) (_ int64, err error) {
 		}
 	}
 	if p.count() == 0 {
-		return 1, nil
+		return 0, nil
 	}
 	key, _ := p.leaf(p.count() - 1)
 	return revisionOf(key), nil

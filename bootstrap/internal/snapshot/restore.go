@@ -22,8 +22,9 @@ type Target struct {
 	Name, PeerURL string
 	// InitialCluster and Token are etcd's flags. Every member of the new cluster has the same.
 	InitialCluster, Token string
-	// Bump is added to the revision. All before the sum counts as compacted, so every watcher lists again.
-	Bump uint64
+	// Revision is where the member starts, if that is past the snapshot's. All before it then counts as
+	// compacted, so every watcher lists again.
+	Revision int64
 }
 
 // Database is the path of a data directory's database.
@@ -38,6 +39,11 @@ func Restore(path, dataDir string, t Target) (err error) {
 	if err := etcd.CheckRoom(filepath.Dir(dataDir), stat.Size()); err != nil {
 		return err
 	}
+	last, err := Revision(path)
+	if err != nil {
+		return err
+	}
+	bump := uint64(max(0, t.Revision-last))
 	// etcd's library meets a failing disk by logging the cause and ending the process.
 	var log bytes.Buffer
 	core := zapcore.NewCore(zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message"}), zapcore.Lock(zapcore.AddSync(&log)), zap.DPanicLevel)
@@ -51,7 +57,7 @@ func Restore(path, dataDir string, t Target) (err error) {
 	}()
 	return etcdutl.NewV3(zap.New(core, zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
 		SnapshotPath: path, OutputDataDir: dataDir, Name: t.Name, PeerURLs: []string{t.PeerURL},
-		InitialCluster: t.InitialCluster, InitialClusterToken: t.Token, RevisionBump: t.Bump, MarkCompacted: t.Bump > 0,
+		InitialCluster: t.InitialCluster, InitialClusterToken: t.Token, RevisionBump: bump, MarkCompacted: bump > 0,
 	})
 }
 

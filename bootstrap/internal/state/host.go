@@ -150,7 +150,7 @@ func MemberRole(c *spec.Cluster) spec.Role {
 
 // Forget removes the records of the host's role. The token ledger stays: revocations only accumulate.
 func (r Root) Forget() error {
-	for _, path := range []string{ConfigFile, HostFile} {
+	for _, path := range []string{followingFile, ConfigFile, HostFile} {
 		if err := os.Remove(r.Path(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

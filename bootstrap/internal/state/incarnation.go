@@ -21,12 +21,17 @@ type Incarnation struct {
 
 // Restore says how an incarnation began with a snapshot.
 type Restore struct {
-	// Digest is the snapshot's hash.
+	// Digest is the snapshot's hash, and Member the id of the member whose data it was made of, if any.
 	Digest string `json:"digest"`
+	Member int    `json:"member,omitempty"`
 	// Revision is where the restored etcd starts: past any that an earlier incarnation is known to have reached.
 	Revision int64 `json:"revision"`
 	// SameSpec says that the snapshot was taken under the spec that the cluster has now.
 	SameSpec bool `json:"sameSpec,omitempty"`
+	// Generation is set where rebuilt hosts would otherwise take the generation back. It is then the
+	// generation of the spec with the digest Spec.
+	Generation int64  `json:"generation,omitempty"`
+	Spec       string `json:"spec,omitempty"`
 }
 
 // Succeeds reports whether i descends from other by restore.

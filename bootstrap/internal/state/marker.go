@@ -15,6 +15,8 @@ type Marker struct {
 	// Nonce tells this empty directory from any that the host had before.
 	Nonce       string       `json:"nonce"`
 	Incarnation *Incarnation `json:"incarnation,omitempty"`
+	// Held keeps etcd from starting while a restore replaces the data.
+	Held bool `json:"held,omitempty"`
 	// Permit lets etcd start without data. It is withdrawn as soon as there is data.
 	Permit *Permit `json:"permit,omitempty"`
 }

@@ -70,6 +70,16 @@ func (c Client) Exit(ctx context.Context, id string) (Exit, error) {
 	return e, err
 }
 
+// Kill stops a container at once.
+func (c Client) Kill(ctx context.Context, id string) error {
+	return c.call(ctx, "stop container "+id, time.Minute, func(ctx context.Context, rt api.RuntimeServiceClient) error {
+		if _, err := rt.StopContainer(ctx, &api.StopContainerRequest{ContainerId: id}); status.Code(err) != codes.NotFound {
+			return err
+		}
+		return nil
+	})
+}
+
 // RemovePods stops and removes every pod, going on past those that fail.
 func (c Client) RemovePods(ctx context.Context) error {
 	return c.call(ctx, "remove pods", 5*time.Minute, func(ctx context.Context, rt api.RuntimeServiceClient) error {

@@ -1,0 +1,182 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/base64"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/crypto/nacl/secretbox"
+
+	"example.com/bootstrap/bootstrap/internal/apiserver"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/roster"
+	"example.com/bootstrap/bootstrap/internal/snapshot"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// Contents is what a verified snapshot holds.
+type Contents struct {
+	snapshot.Info
+	// Encrypted counts the objects that an API server encrypted.
+	Encrypted int `json:"encrypted"`
+	// Record is nil in the snapshot of an etcd that no master of ours has registered in.
+	Record *member.Record `json:"-"`
+	// HasKubernetes says that an API server has written to it, and HasRoster that it was set up to the end by us.
+	HasKubernetes bool `json:"kubernetes"`
+	HasRoster     bool `json:"-"`
+
+	// authorities holds the ConfigMaps in which Kubernetes keeps its CA.
+	authorities [][]byte
+	unreadable  int
+	// example is one of those, with the key that it asks for.
+	example string
+}
+
+// Examine verifies a snapshot by a restore in the folder scratch, and tries the keys on all that is encrypted.
+func Examine(ctx context.Context, o Opened, scratch string, keys Keys) (c Contents, err error) {
+	const configMaps = "/registry/configmaps/"
+	c.Info, err = snapshot.Verify(ctx, o.Path, scratch, func(key string, value []byte) {
+		switch key {
+		case member.RecordKey:
+			// One that can't be read counts as none.
+			if record, err := state.Decode[member.Record](key, value); err == nil {
+				c.Record = &record
+			}
+		case configMaps + roster.Namespace + "/" + roster.Name:
+			c.HasRoster = true
+		case configMaps + "kube-system/kube-root-ca.crt", configMaps + "kube-system/extension-apiserver-authentication":
+			c.authorities = append(c.authorities, value)
+		}
+		c.HasKubernetes = c.HasKubernetes || strings.HasPrefix(key, "/registry/") || strings.HasSuffix(key, "/namespaces/kube-system")
+		// The form is k8s:enc:PROVIDER:VERSION:NAME:DATA.
+		if parts := bytes.SplitN(value, []byte(":"), 6); bytes.HasPrefix(value, []byte("k8s:enc:")) && len(parts) == 6 {
+			provider, name := string(parts[2]), string(parts[4])
+			if c.Encrypted++; !slices.ContainsFunc(keys, func(k Key) bool { return k.provider == provider && k.name == name && k.opens(key, parts[5]) }) {
+				c.unreadable, c.example = c.unreadable+1, fmt.Sprintf("%q, under the %.20q key %.64q", key, provider, name)
+			}
+		}
+	})
+	if err == nil && o.Manifest != nil && o.Manifest.Digest != c.Digest {
+		err = fault.New("the manifest beside it is another snapshot's", "move that "+manifestSuffix+" file away")
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", o.Name, err)
+	}
+	return c, err
+}
+
+// Readable returns nil if the keys opened everything.
+func (c Contents) Readable() error {
+	if c.unreadable == 0 {
+		return nil
+	}
+	return fault.New(fmt.Sprintf("%d of the snapshot's %d encrypted Secrets can't be decrypted with this cluster's keys, such as %s", c.unreadable, c.Encrypted, c.example),
+		"it needs the encryptionKeys of the cluster that it was taken from; `bootstrap snapshot unpack` takes that secrets.yaml out of a backup")
+}
+
+// OtherCA reports whether the snapshot is of a Kubernetes cluster that does not know this CA.
+func (c Contents) OtherCA(ca pki.CA) bool {
+	holds := func(text string) bool {
+		return slices.ContainsFunc(c.authorities, func(data []byte) bool { return bytes.Contains(data, []byte(strings.TrimSpace(text))) })
+	}
+	return holds("BEGIN CERTIFICATE") && !holds(ca.Cert)
+}
+
+// Key is one that an API server decrypts with.
+type Key struct {
+	provider, name string
+	secret         []byte
+}
+
+// Keys are all of them.
+type Keys []Key
+
+// KeysIn returns the keys of a secrets file.
+func KeysIn(s *pki.Secrets) (keys Keys) {
+	for _, k := range s.EncryptionKeys {
+		keys = keys.with("secretbox", k)
+	}
+	return keys
+}
+
+func (keys Keys) with(provider string, k pki.EncryptionKey) Keys {
+	secret, _ := base64.StdEncoding.DecodeString(k.Secret) // A bad one opens nothing.
+	return append(keys, Key{provider, k.Name, secret})
+}
+
+// KeysOf returns the keys that this host's API server has, or will have once it is set up. The server of an
+// adopted cluster, or the user's own kubeadm document, may name another file than ours.
+func KeysOf(self state.Self) (keys Keys, err error) {
+	server, err := apiserver.Read(self.Root)
+	if server == nil {
+		return KeysIn(self.Secrets), err
+	}
+	path := server.Flag("encryption-provider-config")
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(self.Root.Path(path))
+	if err != nil {
+		return nil, fmt.Errorf("read the API server's encryption keys: %w", err)
+	}
+	var config struct {
+		Resources []struct {
+			Providers []map[string]struct {
+				Name string
+				Keys []pki.EncryptionKey
+			}
+		}
+	}
+	if yaml.Unmarshal(data, &config) != nil {
+		return nil, fault.New(path+" is not an EncryptionConfiguration", "mend it: the API server can't start with it either")
+	}
+	for _, resource := range config.Resources {
+		for _, entry := range resource.Providers {
+			for provider, p := range entry {
+				if provider == "kms" {
+					keys = append(keys, Key{provider: provider, name: p.Name})
+				}
+				for _, k := range p.Keys {
+					keys = keys.with(provider, k)
+				}
+			}
+		}
+	}
+	return keys, nil
+}
+
+// opens decrypts as the API server does. Of a KMS plugin only the name can be checked.
+func (k Key) opens(etcdKey string, data []byte) bool {
+	const boxNonce, boxKey = 24, 32
+	block, err := aes.NewCipher(k.secret)
+	switch {
+	case k.provider == "kms":
+		return true
+	case k.provider == "secretbox" && len(k.secret) == boxKey && len(data) >= boxNonce:
+		_, ok := secretbox.Open(nil, data[boxNonce:], (*[boxNonce]byte)(data), (*[boxKey]byte)(k.secret))
+		return ok
+	case err != nil || len(data) < 2*aes.BlockSize:
+		return false
+	case k.provider == "aescbc":
+		// CBC has no check of its own. An object begins as protobuf's envelope, or as JSON.
+		head := make([]byte, aes.BlockSize)
+		cipher.NewCBCDecrypter(block, data[:aes.BlockSize]).CryptBlocks(head, data[aes.BlockSize:2*aes.BlockSize])
+		return bytes.HasPrefix(head, []byte("k8s\x00")) || bytes.HasPrefix(head, []byte(`{"`))
+	case k.provider == "aesgcm":
+		gcm, err := cipher.NewGCM(block)
+		if err == nil {
+			_, err = gcm.Open(nil, data[:gcm.NonceSize()], data[gcm.NonceSize():], []byte(etcdKey))
+		}
+		return err == nil
+	}
+	return false
+}

@@ -1,0 +1,163 @@
+package daemon
+
+import (
+	"context"
+	"io"
+	"sync"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/backup"
+	"example.com/bootstrap/bootstrap/internal/defrag"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/restore"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+const (
+	// lookEvery is how often the agent looks whether a backup or a defragmentation is due.
+	lookEvery = 10 * time.Second
+	// settleFor keeps the first backup out of the way of a host that is starting.
+	settleFor = 2 * time.Minute
+	// retryBackup is how long a master leaves a backup that has failed to the others.
+	retryBackup = time.Minute
+)
+
+// withSelf hands an operation the host as it is now.
+func withSelf[Request, Response any](d *Daemon, op func(context.Context, state.Self, Request) (Response, error)) func(context.Context, agent.Caller, Request) (Response, error) {
+	return func(ctx context.Context, _ agent.Caller, request Request) (response Response, err error) {
+		self, err := d.files.self()
+		if err != nil {
+			return response, err
+		}
+		return op(ctx, self, request)
+	}
+}
+
+// handleBackups serves this host's part of the snapshot commands.
+func (d *Daemon) handleBackups(server *agent.Server) {
+	type none = struct{}
+	// staging keeps two restores from working in the data directory at once.
+	var staging sync.Mutex
+	agent.Handle(server, backup.HoldingsRoute(), withSelf(d, func(_ context.Context, self state.Self, _ none) (backup.Holdings, error) {
+		return backup.Held(self), nil
+	}))
+	agent.HandleStream(server, backup.FileRoute(), withSelf(d, func(_ context.Context, self state.Self, name string) (io.ReadCloser, error) {
+		return backup.File(self, name)
+	}))
+	agent.HandleStream(server, restore.OfferRoute(), func(_ context.Context, _ agent.Caller, id string) (io.ReadCloser, error) {
+		return restore.Offer(d.root, id)
+	})
+	agent.HandleStream(server, restore.DataRoute(), withSelf(d, func(ctx context.Context, self state.Self, _ string) (io.ReadCloser, error) {
+		staging.Lock()
+		defer staging.Unlock()
+		return restore.Data(ctx, self)
+	}))
+	agent.Handle(server, restore.PeerURLRoute(), withSelf(d, func(_ context.Context, self state.Self, _ none) (string, error) {
+		return restore.PeerURL(self), nil
+	}))
+	agent.Handle(server, restore.StageRoute(), func(ctx context.Context, _ agent.Caller, order restore.Order) (none, error) {
+		staging.Lock()
+		defer staging.Unlock()
+		return none{}, d.spawn(ctx, task{Stage: &order})
+	})
+	agent.Handle(server, restore.DiscardRoute(), withSelf(d, func(_ context.Context, self state.Self, id string) (none, error) {
+		staging.Lock()
+		defer staging.Unlock()
+		return none{}, restore.Discard(self, id)
+	}))
+	agent.Handle(server, restore.CommitRoute(), withSelf(d, func(_ context.Context, self state.Self, inc *state.Incarnation) (none, error) {
+		staging.Lock()
+		defer staging.Unlock()
+		return none{}, d.follower.Commit(self, inc)
+	}))
+	agent.Handle(server, restore.FollowRoute(), withSelf(d, func(_ context.Context, self state.Self, inc *state.Incarnation) (*peers.Restoring, error) {
+		if err := d.follower.Learn(self, inc); err != nil {
+			return nil, err
+		}
+		return d.follower.Progress()
+	}))
+}
+
+// learn follows an incarnation that another host has named, if it was restored over this host's.
+func (d *Daemon) learn(self state.Self, inc *state.Incarnation) {
+	if err := d.follower.Learn(self, inc); err != nil {
+		d.log.Error("follow a restore", "error", err)
+	}
+}
+
+// keepData follows restores, takes backups and defragments, until ctx ends.
+func (d *Daemon) keepData(ctx context.Context) {
+	var wg sync.WaitGroup
+	wg.Go(func() { d.follower.Run(ctx) })
+	wg.Go(func() { d.keepBackups(ctx) })
+	wg.Go(func() { d.keepRoom(ctx) })
+	wg.Wait()
+}
+
+// keepBackups asks etcd only when a backup may be due, or when something has changed that a backup carries.
+func (d *Daemon) keepBackups(ctx context.Context) {
+	type carried struct {
+		incarnation string
+		generation  int64
+		revoked     int
+	}
+	var (
+		seen carried
+		next time.Time
+	)
+	for pause(ctx, lookEvery) {
+		// The calls to the peers report records that can't be read.
+		self, err := d.files.self()
+		if err != nil || self.Host.Role != spec.Master || self.Host.Incarnation == nil || self.Cluster.Backup.Disabled {
+			continue
+		}
+		every := self.Cluster.Backup.Every
+		following, _ := d.root.Following()
+		ledger, _ := d.root.Ledger()
+		now := carried{self.Host.Incarnation.ID, self.Config.Generation, len(ledger.Revoked)}
+		// Until a restored incarnation has a backup, none tells a later restore that workers may be in it.
+		settling := time.Since(d.started) < min(every, settleFor) && self.Host.Incarnation.Restore == nil
+		if following != nil || settling || now == seen && time.Now().Before(next) {
+			continue
+		}
+		seen = now
+		due, err := backup.Due(ctx, self)
+		if err == nil && !due.After(time.Now()) {
+			if err := d.spawn(ctx, task{Backup: true}); err != nil && ctx.Err() == nil {
+				d.log.Error("take a backup", "error", err)
+			}
+		}
+		// A lost quorum shows in status. The bound covers a clock that is set.
+		next = time.Now().Add(min(max(time.Until(due), min(every/2, retryBackup)), time.Hour))
+	}
+}
+
+func (d *Daemon) keepRoom(ctx context.Context) {
+	ctx = plan.WithReporter(ctx, func(e plan.Event) { d.log.Info(e.Message) })
+	var (
+		keeper defrag.Keeper
+		told   string
+	)
+	for wait := lookEvery; pause(ctx, wait); {
+		self, err := d.files.self()
+		if err != nil {
+			continue
+		}
+		me, isMember := self.Member()
+		config, err := member.TLS(self)
+		if !isMember || err != nil {
+			continue
+		}
+		// A defragmentation that fails, as on a full disk, pauses the member each time.
+		if err, wait = keeper.Tend(ctx, config, me.ClientURL(), defrag.Quota(self.Cluster)), lookEvery; err == nil {
+			told = ""
+		} else if wait = 3 * lookEvery; err.Error() != told && ctx.Err() == nil {
+			told = err.Error()
+			d.log.Error("keep room in etcd", "error", err)
+		}
+	}
+}

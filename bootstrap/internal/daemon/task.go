@@ -1,0 +1,85 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/backup"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/restore"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// TaskCommand is the command by which this program calls RunTask.
+const TaskCommand = "agent-task"
+
+// taskBound ends a task that hangs, as on a folder whose server is gone.
+const taskBound = 2 * time.Hour
+
+// task is work on a whole database. It runs in a process of its own, so that the agent keeps none of the memory,
+// and outlives a library that gives up on a damaged file or a full disk. One field is set.
+type task struct {
+	Backup bool           `json:"backup,omitempty"`
+	Stage  *restore.Order `json:"stage,omitempty"`
+}
+
+func (d *Daemon) spawn(ctx context.Context, t task) error {
+	input, err := json.Marshal(t)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, taskBound)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", TaskCommand)
+	cmd.Args[0], cmd.Stdin, cmd.Stderr = "bootstrap", bytes.NewReader(input), os.Stderr
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
+	output, err := cmd.Output()
+	if err != nil {
+		return fault.WithHint(fmt.Errorf("the agent's task ended: %w", err), "see that agent's log")
+	}
+	var failure agent.Error
+	if err := json.Unmarshal(output, &failure); err != nil || failure.Message == "" {
+		return err
+	}
+	return fault.New(failure.Message, failure.Hint)
+}
+
+// RunTask reads a task, carries it out, and writes how it ended.
+func RunTask(ctx context.Context, root state.Root, in io.Reader, out io.Writer) error {
+	var outcome agent.Error
+	if err := runTask(ctx, root, in); err != nil {
+		outcome = agent.Error{Message: err.Error(), Hint: fault.Hint(err)}
+	}
+	return json.NewEncoder(out).Encode(outcome)
+}
+
+func runTask(ctx context.Context, root state.Root, in io.Reader) error {
+	var t task
+	if err := json.NewDecoder(in).Decode(&t); err != nil {
+		return err
+	}
+	self, err := root.Self()
+	switch {
+	case err != nil:
+		return err
+	case t.Stage != nil:
+		return restore.Stage(ctx, self, *t.Stage)
+	case t.Backup:
+		saved, err := backup.Tend(ctx, self)
+		if saved != nil {
+			plan.Infof(ctx, "saved and verified %s", saved.Name)
+		}
+		return err
+	}
+	return errors.New("the task is empty")
+}

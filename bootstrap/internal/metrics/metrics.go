@@ -1,0 +1,141 @@
+// Package metrics is what an agent tells Prometheus of its own host. It holds no secret.
+package metrics
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/backup"
+	"example.com/bootstrap/bootstrap/internal/defrag"
+	"example.com/bootstrap/bootstrap/internal/etcd"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+const (
+	// freshFor is how long one look answers every caller, so that callers can't load etcd.
+	freshFor = 2 * time.Second
+	// lookFor is less than Prometheus's own patience of 10 s.
+	lookFor = 8 * time.Second
+)
+
+// Handler looks only when it is asked.
+func Handler(current func() (state.Self, error), release string) http.Handler {
+	var (
+		mu     sync.Mutex
+		text   []byte
+		looked time.Time
+	)
+	look := func(ctx context.Context) ([]byte, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		self, err := current()
+		if err == nil && time.Since(looked) > freshFor {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookFor)
+			defer cancel()
+			text, looked = collect(ctx, self, release), time.Now()
+		}
+		return text, err
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		text, err := look(r.Context())
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		_, _ = w.Write(text) // A caller that has gone needs no answer.
+	})
+}
+
+// page is Prometheus's text format, for gauges.
+type page struct {
+	bytes.Buffer
+	last string
+}
+
+// gauge takes labels as names and values in turn. The samples of one name must follow each other.
+func (p *page) gauge(name, help string, value int64, labels ...string) {
+	if name = "bootstrap_" + name; name != p.last {
+		fmt.Fprintf(p, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help)
+		p.last = name
+	}
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	var pairs []string
+	for i := 0; i < len(labels); i += 2 {
+		pairs = append(pairs, labels[i]+`="`+escape.Replace(strings.ToValidUTF8(labels[i+1], "?"))+`"`)
+	}
+	if len(pairs) > 0 {
+		name += "{" + strings.Join(pairs, ",") + "}"
+	}
+	fmt.Fprintln(p, name, value)
+}
+
+func bit(set bool) int64 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func seconds(t time.Time) int64 { return max(0, t.Unix()) }
+
+func collect(ctx context.Context, self state.Self, release string) []byte {
+	p := new(page)
+	p.gauge("info", "Who this host is.", 1, "cluster", self.Cluster.Name, "role", string(self.Host.Role), "id", strconv.Itoa(self.Host.ID),
+		"incarnation", self.Host.Incarnation.Name(), "release", release)
+	p.member(ctx, self)
+	p.backups(ctx, self)
+	return p.Bytes()
+}
+
+func (p *page) member(ctx context.Context, self state.Self) {
+	me, isMember := self.Member()
+	if !isMember {
+		return
+	}
+	var status etcd.Status
+	config, err := member.TLS(self)
+	if err == nil {
+		err = etcd.Do(ctx, config, me.ClientURL(), func(ctx context.Context, c *etcd.Client) (err error) {
+			if status, err = c.Describe(ctx); err != nil {
+				return err
+			}
+			return c.Healthy(ctx)
+		})
+	}
+	p.gauge("etcd_member_healthy", "Whether this host's member serves a read that needs a quorum.", bit(err == nil))
+	p.gauge("etcd_quota_bytes", "The size at which the member refuses writes.", defrag.Quota(self.Cluster))
+	if status.MemberID != 0 {
+		p.gauge("etcd_member_leader", "Whether the member is the leader.", bit(status.Leader))
+		p.gauge("etcd_database_size_bytes", "The size of the member's database.", status.Size)
+		p.gauge("etcd_database_used_bytes", "The part of it that is in use.", status.SizeInUse)
+		p.gauge("etcd_alarms", "The alarms and errors that the member reports.", int64(len(status.Alarms)))
+	}
+}
+
+// backups leaves its gauges out without a quorum, since the record lies in etcd.
+func (p *page) backups(ctx context.Context, self state.Self) {
+	client, err := member.Connect(ctx, self)
+	if err != nil {
+		return
+	}
+	defer client.Close()
+	record, err := backup.ReadRecord(ctx, client)
+	if err != nil {
+		return
+	}
+	var good backup.Entry
+	if record.Good != nil {
+		good = *record.Good
+	}
+	p.gauge("snapshot_last_good_timestamp_seconds", "When the cluster's last backup was taken that reached every place, or 0.", seconds(good.Time))
+	p.gauge("snapshot_last_good_size_bytes", "The size of its snapshot.", good.Size)
+	p.gauge("snapshot_failing", "Whether the last attempt failed.", bit(record.Failure != nil))
+}

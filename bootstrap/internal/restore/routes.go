@@ -1,0 +1,54 @@
+// Package restore replaces a cluster's data with a snapshot's.
+//
+// A command verifies the snapshot and has every member stage it beside its data, which disturbs nothing. It
+// then commits one member to the new incarnation. From there on the agents need no command: each host that
+// hears of a successor to its incarnation follows it, with the data that it staged or else as a learner. That
+// is also all there is to fencing a member that was away.
+package restore
+
+import (
+	"io"
+
+	"example.com/bootstrap/bootstrap/internal/agent"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// route is open to etcd hosts too: their certificate lets them change any key already, and the masters may be gone.
+func route[Request, Response any](name string) agent.Route[Request, Response] {
+	return agent.Route[Request, Response]{Path: "/v1/restore/" + name, Roles: []spec.Role{spec.Master, spec.EtcdRole}, AnyIncarnation: true}
+}
+
+// Order asks a member to stage a snapshot.
+type Order struct {
+	Incarnation *state.Incarnation `json:"incarnation"`
+	// From is the host whose command offers the snapshot.
+	From peers.Peer `json:"from"`
+	Size int64      `json:"size"`
+}
+
+// StageRoute has a member restore the snapshot into a folder beside its data.
+func StageRoute() agent.Route[Order, struct{}] { return route[Order, struct{}]("stage") }
+
+// DiscardRoute has a member delete what it staged for the incarnation of that id, unless it is committed to it.
+func DiscardRoute() agent.Route[string, struct{}] { return route[string, struct{}]("discard") }
+
+// OfferRoute streams the snapshot of the incarnation with that id.
+func OfferRoute() agent.Route[string, io.ReadCloser] { return route[string, io.ReadCloser]("snapshot") }
+
+// DataRoute streams a snapshot of the member's own data. It needs no quorum, and ignores its request.
+func DataRoute() agent.Route[string, io.ReadCloser] { return route[string, io.ReadCloser]("data") }
+
+// CommitRoute commits a member to an incarnation that it has staged, and refuses otherwise.
+func CommitRoute() agent.Route[*state.Incarnation, struct{}] {
+	return route[*state.Incarnation, struct{}]("commit")
+}
+
+// FollowRoute tells a host of a committed incarnation. The answer is nil unless the host has work left.
+func FollowRoute() agent.Route[*state.Incarnation, *peers.Restoring] {
+	return route[*state.Incarnation, *peers.Restoring]("follow")
+}
+
+// PeerURLRoute returns where a member listens for its peers, which during a move to TLS the spec does not tell.
+func PeerURLRoute() agent.Route[struct{}, string] { return route[struct{}, string]("peer-url") }

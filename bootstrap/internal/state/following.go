@@ -1,0 +1,24 @@
+package state
+
+import (
+	"os"
+
+	"example.com/bootstrap/internal/atomicfile"
+)
+
+// followingFile exists from the moment a host learns of a restore until it has done its part.
+const followingFile = Dir + "/restore.json"
+
+// Following returns the restored incarnation that the host is moving to, or nil.
+func (r Root) Following() (*Incarnation, error) { return load[*Incarnation](r.Path(followingFile)) }
+
+// SaveFollowing commits the host to it. With nil, the host has arrived.
+func (r Root) SaveFollowing(inc *Incarnation) error {
+	if inc != nil {
+		return save(r.Path(followingFile), inc)
+	}
+	if err := os.RemoveAll(r.Path(followingFile)); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(r.Path(Dir))
+}

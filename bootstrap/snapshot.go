@@ -1,0 +1,215 @@
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"example.com/bootstrap/bootstrap/internal/backup"
+	"example.com/bootstrap/bootstrap/internal/daemon"
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/restore"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/internal/fault"
+)
+
+// AgentTaskCommand is the command that the agent expects to lead to AgentTask.
+const AgentTaskCommand = daemon.TaskCommand
+
+// AgentTask does the work on a whole database that the agent keeps out of its own process.
+func AgentTask(ctx context.Context, in io.Reader, out io.Writer) error {
+	return daemon.RunTask(ctx, state.Local, in, out)
+}
+
+func masterOrEtcdHost() (state.Self, error) {
+	self, err := state.Local.Self()
+	if err == nil && self.Host.Role == spec.Worker {
+		err = fault.New("a worker has no access to etcd", "run the command on a master")
+	}
+	return self, err
+}
+
+// SavedSnapshot is a backup that was just taken. After a dry run, only Path and Store are set, and Path is the folder.
+type SavedSnapshot = backup.Saved
+
+// SaveSnapshot takes a verified backup now.
+func SaveSnapshot(ctx context.Context, dryRun bool) (*SavedSnapshot, error) {
+	self, err := masterOrEtcdHost()
+	if err != nil {
+		return nil, err
+	}
+	if !dryRun {
+		return backup.Save(ctx, self)
+	}
+	client, err := member.Connect(ctx, self)
+	if err != nil {
+		return nil, fmt.Errorf("etcd has no quorum: %w", err)
+	}
+	defer client.Close()
+	saved := &SavedSnapshot{Path: self.Cluster.Backup.Dir}
+	store, err := backup.StoreOf(self)
+	if store != nil && err == nil && self.Host.Role == spec.Master {
+		saved.Store = store.String()
+		_, err = store.Entries(ctx)
+	}
+	return saved, err
+}
+
+// Store is an S3-compatible store that is named without a cluster. Its zero value means the cluster's own places.
+type Store struct {
+	Endpoint, Bucket, Prefix, Region string
+	// CAFile holds PEM.
+	CAFile                       string
+	VirtualHost                  bool
+	AccessKeyID, SecretAccessKey string
+}
+
+// Given reports whether s names a store.
+func (s Store) Given() bool { return s.Endpoint != "" || s.Bucket != "" }
+
+func (s Store) copies(ctx context.Context) ([]backup.Copy, error) {
+	place := spec.S3{Endpoint: s.Endpoint, Bucket: s.Bucket, Prefix: s.Prefix, Region: s.Region, VirtualHost: s.VirtualHost}
+	if s.CAFile != "" {
+		ca, err := spec.ReadFile(s.CAFile)
+		if err != nil {
+			return nil, fault.Usage(err)
+		}
+		place.CA = string(ca)
+	}
+	place.SetDefaults()
+	if err := place.Validate(); err != nil {
+		return nil, err
+	}
+	if s.AccessKeyID == "" || s.SecretAccessKey == "" {
+		return nil, fault.Usage(fault.New("there is no key for the store", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
+	}
+	store, err := backup.NewStore(place, pki.AccessKey{ID: s.AccessKeyID, Secret: s.SecretAccessKey})
+	if err != nil {
+		return nil, err
+	}
+	return store.Copies(ctx)
+}
+
+// Snapshot is a backup in one place.
+type Snapshot = backup.Copy
+
+// ListSnapshots lists every copy of the cluster's backups, newest first, or all that a given store holds.
+func ListSnapshots(ctx context.Context, store Store) (copies []Snapshot, err error) {
+	if store.Given() {
+		copies, err = store.copies(ctx)
+		return append([]Snapshot{}, copies...), err
+	}
+	self, err := masterOrEtcdHost()
+	if err != nil {
+		return nil, err
+	}
+	catalog, err := backup.List(ctx, self)
+	for _, a := range catalog.Hosts {
+		if a.Err != nil {
+			plan.Warnf(ctx, "the folder of %s is left out: %v", a.Peer, a.Err)
+		}
+	}
+	if catalog.StoreErr != nil {
+		plan.Warnf(ctx, "the store is left out: %v", catalog.StoreErr)
+	}
+	return append([]Snapshot{}, catalog.Copies...), err
+}
+
+// SnapshotSource names one snapshot, and what opens it.
+type SnapshotSource struct {
+	// Snapshot is a file, "latest", or any part of a name that ListSnapshots gives.
+	Snapshot string
+	// RecoveryKey is the content of recovery.key, or nil.
+	RecoveryKey []byte
+	// SkipHashCheck takes the database of a data directory, which has no hash.
+	SkipHashCheck bool
+}
+
+// IsFile reports whether the snapshot is named by its file, which takes no cluster.
+func (s SnapshotSource) IsFile() bool { return backup.IsFile(s.Snapshot) }
+
+func (s SnapshotSource) key() (backup.RecoveryKey, error) {
+	if s.RecoveryKey == nil {
+		return nil, nil
+	}
+	return backup.ParseRecoveryKey(s.RecoveryKey)
+}
+
+// open finds the snapshot in a file, in the given store, or else among the cluster's.
+func (s SnapshotSource) open(ctx context.Context, store Store, key backup.RecoveryKey, work string) (o backup.Opened, err error) {
+	var (
+		self    state.Self
+		catalog backup.Catalog
+	)
+	switch {
+	case s.IsFile():
+		return backup.OpenFile(ctx, s.Snapshot, key, s.SkipHashCheck, work)
+	case store.Given():
+		if catalog.Copies, err = store.copies(ctx); err == nil && s.Snapshot == backup.Latest {
+			catalog.Copies = backup.OpenedBy(ctx, catalog.Copies, key)
+		}
+	default:
+		if self, err = masterOrEtcdHost(); errors.Is(err, state.ErrNoRole) {
+			err = fault.Usage(fault.WithHint(fmt.Errorf("there is no file %s, and %w", s.Snapshot, err), "give a snapshot's file, or a store with --s3-endpoint and --s3-bucket"))
+		} else if err == nil {
+			catalog, err = backup.List(ctx, self)
+		}
+	}
+	if err != nil {
+		return o, err
+	}
+	picked, err := catalog.Pick(s.Snapshot, key)
+	if err != nil {
+		return o, err
+	}
+	plan.Infof(ctx, "taking %s from %s", picked.Name, picked.Place)
+	return picked.Open(ctx, self, key, work)
+}
+
+// RestoreOptions are the flags of `snapshot restore`. FromMember takes the place of the source.
+type RestoreOptions struct {
+	SnapshotSource
+	FromMember  int
+	Abandon     []int
+	Yes, DryRun bool
+}
+
+// RestoreResult is what was restored.
+type RestoreResult = restore.Result
+
+// RestoreSnapshot takes the cluster back to a snapshot, or on from one member's data.
+func RestoreSnapshot(ctx context.Context, o RestoreOptions) (*RestoreResult, error) {
+	if (o.Snapshot == "") == (o.FromMember == 0) {
+		return nil, fault.Usage(fault.New("a restore needs either a snapshot or --from-member", "give latest, a name that `bootstrap snapshot list` shows, or a file"))
+	}
+	key, err := o.key()
+	if err != nil {
+		return nil, err
+	}
+	self, err := masterOrEtcdHost()
+	if errors.Is(err, state.ErrNoRole) {
+		return nil, fault.WithHint(err, "first run `bootstrap master --await-restore` on each new host, and leave it waiting")
+	} else if err != nil {
+		return nil, err
+	}
+	return restore.Run(ctx, self, restore.Options{
+		Snapshot: o.Snapshot, FromMember: o.FromMember, Key: key, Unhashed: o.SkipHashCheck, Abandon: o.Abandon, Yes: o.Yes, DryRun: o.DryRun,
+	})
+}
+
+// inScratch calls work with a new folder in parent. Without one it takes /var/tmp, since /tmp may be memory.
+func inScratch(parent string, work func(dir string) error) error {
+	if _, err := os.Stat("/var/tmp"); parent == "" && err == nil && os.Getenv("TMPDIR") == "" {
+		parent = "/var/tmp"
+	}
+	dir, err := os.MkdirTemp(parent, ".bootstrap-snapshot")
+	if err != nil {
+		return fmt.Errorf("make a folder to work in: %w", err)
+	}
+	return errors.Join(work(dir), os.RemoveAll(dir))
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"example.com/bootstrap/bootstrap"
+)
+
+func snapshotRestoreCommand() command {
+	return command{
+		name: "snapshot restore", args: "[SNAPSHOT]",
+		summary: "Take the cluster back to a snapshot, or go on from one member's data",
+		details: snapshotForms + "\nRun it once, on any master. It verifies the snapshot before it touches anything, and keeps each\n" +
+			"member's old data aside. If it is killed after that, the agents finish the restore.",
+		example: "bootstrap snapshot restore latest --yes",
+		onHost:  true,
+		setup: func(c *call) action {
+			var o bootstrap.RestoreOptions
+			c.flags.IntVar(&o.FromMember, "from-member", 0, "go on from the data of the member with this `ID`, after the quorum is lost")
+			c.flags.IntSliceVar(&o.Abandon, "abandon", nil, "leave out the member with this `ID`, which joins again if it returns; may be repeated")
+			source, yes, dryRun := c.sourceFlags(), c.yesFlag(), c.dryRunFlag()
+			c.outputFlag()
+			c.timeoutFlag(2 * time.Hour)
+			return func(ctx context.Context) (err error) {
+				if o.SnapshotSource, err = source(); err != nil {
+					return err
+				}
+				o.Yes, o.DryRun = *yes, *dryRun
+				r, err := bootstrap.RestoreSnapshot(ctx, o)
+				if err != nil {
+					return err
+				}
+				return report(c, r, func() {
+					if printSteps(c, r.Steps, r.DryRun); !r.DryRun {
+						c.printf("Restored %s. The cluster is now incarnation %s, from revision %d on.\n", cmp.Or(r.Snapshot, "the snapshot"), r.Incarnation, r.Revision)
+					}
+				})
+			}
+		},
+	}
+}
+
+func snapshotUnpackCommand() command {
+	return command{
+		name: "snapshot unpack", args: "SNAPSHOT",
+		summary: "Take the cluster file, the secrets and the snapshot out of a backup",
+		details: snapshotForms + "\nIt needs only the recovery key and the backup, and never overwrites.",
+		example: "bootstrap snapshot unpack latest --recovery-key recovery.key --s3-endpoint https://s3.example.com --s3-bucket backups",
+		setup: func(c *call) action {
+			var o bootstrap.UnpackOptions
+			c.flags.StringVar(&o.Dir, "dir", ".", "write the files to this `DIR`")
+			source, store, dryRun := c.sourceFlags(), c.storeFlags(), c.dryRunFlag()
+			c.outputFlag()
+			c.timeoutFlag(2 * time.Hour)
+			return func(ctx context.Context) (err error) {
+				if err := c.enterUnless(ctx, store, c.namesFile()); err != nil {
+					return err
+				}
+				if o.SnapshotSource, err = source(); err != nil {
+					return err
+				}
+				o.Store, o.DryRun = *store, *dryRun
+				r, err := bootstrap.UnpackSnapshot(ctx, o)
+				if err != nil {
+					return err
+				}
+				return report(c, r, func() {
+					c.printf("%s %s from %s\n", either(r.DryRun, "Would write", "Wrote"), strings.Join(r.Files, ", "), r.Snapshot)
+				})
+			}
+		},
+	}
+}
+
+func agentTaskCommand() command {
+	return command{
+		name: bootstrap.AgentTaskCommand, summary: "Work on a whole database for the agent", example: "bootstrap " + bootstrap.AgentTaskCommand, hidden: true,
+		setup: func(c *call) action {
+			return func(ctx context.Context) error { return bootstrap.AgentTask(ctx, c.stdin, c.stdout) }
+		},
+	}
+}
