@@ -120,24 +120,23 @@ func TestMembers(t *testing.T) {
 			s.await(p, "If this host was rebuilt, start them instead")
 		}
 		s.ok(three.PowerOn(s.ctx))
+		const restore = "bootstrap snapshot restore --from-member 3 --yes"
 		for _, p := range runs {
 			s.await(p, "too few members still have their data for a quorum; etcd-3 has it")
-			s.await(p, "go on from etcd-3")
+			s.await(p, restore)
 		}
 		s.sh(one, noData)
 		s.sh(two, noData)
-		s.fails(three, "bootstrap status", "etcd has no quorum", "go on from etcd-3", before.Incarnation)
+		s.fails(three, "bootstrap status", "etcd has no quorum", restore, before.Incarnation)
 		s.ok(runs[0].Signal(s.ctx, "TERM"))
 		s.refused(runs[0], 1, "interrupted while waiting for etcd")
 
-		// As docs/recovery.md has it.
-		s.sh(three, `cp -a /var/lib/bootstrap/etcd /var/lib/bootstrap/etcd-copy
-echo 'services: {etcd: {environment: {ETCD_FORCE_NEW_CLUSTER: "true"}}}' >/etc/bootstrap/compose.override.yaml
-bootstrap etcd
-rm /etc/bootstrap/compose.override.yaml
-bootstrap etcd`)
+		s.sh(three, restore)
 		s.finish(runs[1], s.start(one))
-		s.replaced(before, s.members(one), 0)
+		if after := s.members(one); after.Incarnation == before.Incarnation {
+			s.Fatalf("the cluster is still incarnation %s", after.Incarnation)
+		}
+		s.sh(three, "ls /var/lib/bootstrap/etcd/aside-*/member/snap/db")
 		s.holdsAll(w, w.client)
 	})
 }

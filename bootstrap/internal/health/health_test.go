@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"example.com/bootstrap/bootstrap/internal/pki"
-	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
@@ -21,7 +20,7 @@ func TestHealthyMembersAreCompared(t *testing.T) {
 		second := first
 		change(&second)
 		s := Status{Members: []Member{first, second}}
-		s.judgeEtcd(state.Self{Cluster: new(spec.Cluster)}, nil)
+		s.judgeEtcd()
 		if len(s.Problems) != min(len(says), 1) || says != "" && !strings.Contains(s.Problems[0].Message, says) {
 			t.Errorf("%+v, want %q", s.Problems, says)
 		}

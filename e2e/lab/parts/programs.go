@@ -137,3 +137,8 @@ func (s *Store) goCommand(ctx context.Context, dir, goos string, args ...string)
 	cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOOS="+goos, "GOARCH="+s.Arch)
 	return cmd
 }
+
+// Minio returns a directory with minio, an S3-compatible server. It needs micromamba.
+func (s *Store) Minio(ctx context.Context) (string, error) {
+	return s.conda(ctx, "minio", "2025.01.20.14.49.07", []string{"minio-server"}, []string{"minio"})
+}
