@@ -31,7 +31,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func master(t *testing.T) (self state.Self, recoveryKey string) {
+func master(t testing.TB) (self state.Self, recoveryKey string) {
 	c, _, err := spec.Parse("cluster.yaml", []byte("masters: [{id: 1, address: 192.0.2.1}]"))
 	secrets := new(pki.Secrets)
 	recoveryKey = must(secrets.Fill("test", must(c, err).PKI, time.Now()))

@@ -114,7 +114,7 @@ func (keys Keys) with(provider string, k pki.EncryptionKey) Keys {
 }
 
 // KeysOf returns the keys that this host's API server has, or will have once it is set up. The server of an
-// adopted cluster, or the user's own kubeadm document, may name another file than ours.
+// adopted cluster may name another file than ours.
 func KeysOf(self state.Self) (keys Keys, err error) {
 	server, err := apiserver.Read(self.Root)
 	if server == nil {

@@ -56,6 +56,8 @@ func (d *Daemon) spawn(ctx context.Context, t task) error {
 
 // RunTask reads a task, carries it out, and writes how it ended.
 func RunTask(ctx context.Context, root state.Root, in io.Reader, out io.Writer) error {
+	// The kernel named the process after the link that it was executed through.
+	_ = os.WriteFile("/proc/self/comm", []byte("bootstrap"), 0)
 	var outcome agent.Error
 	if err := runTask(ctx, root, in); err != nil {
 		outcome = agent.Error{Message: err.Error(), Hint: fault.Hint(err)}
