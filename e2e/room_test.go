@@ -77,9 +77,12 @@ func defragmentsInTurn(s *scenario) {
 	s.ok(s.fill(w.client, func(int) string { return "/churn" }, 70))
 	deleted, err := w.client.Delete(s.ctx, "/churn")
 	s.ok(err)
-	if size := s.metrics(one)["bootstrap_etcd_database_size_bytes"]; size < 30<<20 {
-		s.Fatalf("the database has only %d bytes", size)
-	}
+	s.eventually("the metrics to show the history", func() error {
+		if size := s.metrics(one)["bootstrap_etcd_database_size_bytes"]; size < 30<<20 {
+			return fmt.Errorf("the database has only %d bytes", size)
+		}
+		return nil
+	})
 	w.longestGap()
 	// In a cluster the API servers do this.
 	_, err = w.client.Compact(s.ctx, deleted.Header.Revision)
@@ -97,7 +100,16 @@ func recoversFromNoSpace(s *scenario) {
 	s.shrunk(roomQuota / 2)
 	s.logOutage("NOSPACE by history", w, nil)
 
-	s.contains(fmt.Sprint(s.fill(w.client, func(i int) string { return fmt.Sprint("/live/", i) }, 400)), "database space exceeded")
+	// The first defragmentations may still find some room.
+	s.eventually("an agent to say that the keys alone fill the quota", func() (err error) {
+		s.contains(fmt.Sprint(s.fill(w.client, func(int) string { return "/live/" + rand.Text() }, 400)), "database space exceeded")
+		for _, h := range s.lab.Hosts(lab.Etcd) {
+			if _, err = h.Sh(s.ctx, `{ docker logs bootstrap-agent || cat /var/lib/bootstrap/logs/*; } 2>&1 | grep "etcd is full"`); err == nil {
+				break
+			}
+		}
+		return err
+	})
 	s.fails(one, "bootstrap status", "NOSPACE", "once the keys fit")
 	s.saveSnapshot(one)
 	_, err := w.client.Delete(s.ctx, "/live/", clientv3.WithPrefix())

@@ -143,7 +143,7 @@ func release(ctx context.Context, self state.Self, inc *state.Incarnation) error
 func resume(ctx context.Context, self state.Self, inc *state.Incarnation) error {
 	unlock, err := host.Lock(self.Root.Path(state.LockFile))
 	if err != nil {
-		return err
+		return fmt.Errorf("its data is in place, and %w", err)
 	}
 	defer unlock()
 	env := role.Local()
