@@ -13,7 +13,7 @@ export VERSION
 # The container engine's programs are there, and root's PATH may lack it.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: build bin/bootstrap bin/lab image release up down lint unit e2e e2e-full test clean
+.PHONY: build bin/bootstrap bin/lab image release up down lint unit e2e e2e-full test bench clean
 .NOTPARALLEL:
 
 build: bin/bootstrap bin/lab
@@ -58,6 +58,10 @@ e2e-full: build
 	go test -tags e2e,full -p 1 -v -count 1 -timeout 6h -run '$(RUN)' ./e2e/...
 
 test: lint unit e2e
+
+# BENCH holds flags for e2e/bench, such as `--pairs 5` or `--parts crowd`.
+bench: build
+	go run ./e2e/bench $(BENCH)
 
 clean:
 	rm -rf bin dist

@@ -139,10 +139,15 @@ func TestOneHost(t *testing.T) {
 	s.refused(s.start(h, "--no-prepare"), 1, "not fit for its role", "fix:", "nothing was changed")
 	s.sh(h, "test ! -e /etc/bootstrap -a ! -e /usr/local/bin/bootstrap")
 	// As Docker's own package leaves it, on a host behind a proxy that is not even there.
-	s.sh(h, `sed -i '1i disabled_plugins = ["cri"]' /etc/containerd/config.toml; systemctl restart containerd`)
+	s.sh(h, `sed -i '1i disabled_plugins = ["io.containerd.grpc.v1.cri"]' /etc/containerd/config.toml; systemctl restart containerd`)
+	// With no file there are no kubeadm documents, so what a lab host needs goes in the kubelet's own place.
+	s.sh(h, `echo 'KUBELET_EXTRA_ARGS=--feature-gates=KubeletInUserNamespace=true --fail-swap-on=false --eviction-hard=nodefs.available<1Mi' >/etc/default/kubelet`)
 	const password = "proxy-password"
 	p, err := h.Start(s.ctx, lab.Invocation{Args: h.RoleArgs(s.bundle), Env: []string{"HTTPS_PROXY=http://user:" + password + "@127.0.0.1:9"}})
 	s.ok(err)
+	s.await(p, "cluster: done")
+	s.sh(h, `kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's/maxPerCore: null/maxPerCore: 0/' | kubectl replace -f -
+kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false`)
 	if result := s.refused(p, 0, "becomes a cluster of one. This will:", "bootstrap worker --token"); strings.Contains(result.Stdout+result.Stderr, password) {
 		s.Fatal("the proxy's password was shown")
 	}

@@ -1,0 +1,110 @@
+# The manual procedure, a function for each step. The benchmark runs them on the hosts, as ssh would.
+# FILES holds the bundle's content, cut into the archives and programs that each role needs. ADDRESS is
+# this host's, FIRST the first master's, and MEMBERS lists etcd's as name=address.
+set -euo pipefail
+pki=/etc/etcd/pki
+
+import() {
+	install -t /usr/local/bin "$FILES"/kube{adm,let,ctl}
+	cat >/etc/sysctl.d/kubernetes.conf <<-EOF
+		net.ipv4.ip_forward = 1
+		net.bridge.bridge-nf-call-iptables = 1
+	EOF
+	sysctl --quiet --load /etc/sysctl.d/kubernetes.conf
+	# The hosts' resolver is on loopback, where CoreDNS would loop.
+	echo "nameserver $FIRST" >/etc/resolv.pods.conf
+	cat >/etc/containerd/config.toml <<-EOF
+		version = 2
+		[plugins."io.containerd.grpc.v1.cri"]
+		sandbox_image = "$PAUSE"
+		restrict_oom_score_adj = true
+		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+		runtime_type = "io.containerd.runc.v2"
+		options = {SystemdCgroup = true}
+	EOF
+	cat >/etc/systemd/system/kubelet.service <<-'EOF'
+		[Service]
+		EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+		ExecStart=/usr/local/bin/kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf --kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml --resolv-conf=/etc/resolv.pods.conf $KUBELET_KUBEADM_ARGS
+		Restart=always
+		RestartSec=1
+		[Install]
+		WantedBy=multi-user.target
+	EOF
+	systemctl --quiet enable kubelet
+	systemctl restart containerd
+	ctr --namespace k8s.io images import "$FILES/$1.tar"
+}
+
+certificates() {
+	mkdir -p $pki
+	cd $pki
+	echo '{"signing": {"default": {"expiry": "8760h", "usages": ["signing", "key encipherment", "server auth", "client auth"]}}}' >config.json
+	echo '{"CN": "etcd", "key": {"algo": "rsa", "size": 2048}}' >request.json
+	"$FILES"/cfssl gencert -initca request.json | "$FILES"/cfssljson -bare ca
+	"$FILES"/cfssl gencert -ca ca.pem -ca-key ca-key.pem -config config.json \
+		-hostname "127.0.0.1$(printf ',%s' $MEMBERS | sed 's/,[^=]*=/,/g')" request.json | "$FILES"/cfssljson -bare etcd
+	tar -c ca.pem etcd.pem etcd-key.pem
+}
+
+# Takes the output of certificates.
+member() {
+	mkdir -p $pki
+	tar -xC $pki
+	install -t /usr/local/bin "$FILES"/etcd{,ctl}
+	cat >/etc/systemd/system/etcd.service <<-EOF
+		[Service]
+		Type=notify
+		ExecStart=/usr/local/bin/etcd --name $HOSTNAME --data-dir /var/lib/etcd-data \
+		 --listen-client-urls https://$ADDRESS:2379 --advertise-client-urls https://$ADDRESS:2379 \
+		 --listen-peer-urls https://$ADDRESS:2380 --initial-advertise-peer-urls https://$ADDRESS:2380 \
+		 --initial-cluster $(printf '%s:2380,' $MEMBERS | sed 's|=|=https://|g; s/,$//') \
+		 --cert-file $pki/etcd.pem --key-file $pki/etcd-key.pem --trusted-ca-file $pki/ca.pem --client-cert-auth \
+		 --peer-cert-file $pki/etcd.pem --peer-key-file $pki/etcd-key.pem --peer-trusted-ca-file $pki/ca.pem --peer-client-cert-auth
+		Restart=on-failure
+		[Install]
+		WantedBy=multi-user.target
+	EOF
+	systemctl --quiet enable --now etcd
+}
+
+# Takes the lab's kubeadm documents.
+init() {
+	cat >/root/kubeadm.yaml <<-EOF
+		apiVersion: kubeadm.k8s.io/v1beta4
+		kind: InitConfiguration
+		bootstrapTokens: [{token: $TOKEN}]
+		certificateKey: "$KEY"
+		localAPIEndpoint: {advertiseAddress: $ADDRESS}
+		---
+		apiVersion: kubeadm.k8s.io/v1beta4
+		kind: ClusterConfiguration
+		kubernetesVersion: $KUBERNETES
+		controlPlaneEndpoint: $FIRST:6443
+		networking: {podSubnet: $PODS}
+		etcd:
+		  external:
+		    endpoints: [$(printf '"%s:2379",' $MEMBERS | sed 's|"[^"=]*=|"https://|g')]
+		    caFile: $pki/ca.pem
+		    certFile: $pki/etcd.pem
+		    keyFile: $pki/etcd-key.pem
+		$(cat)
+	EOF
+	kubeadm init --config /root/kubeadm.yaml --upload-certs --ignore-preflight-errors all >/var/log/kubeadm.log
+	grep -om1 'sha256:[0-9a-f]*' /var/log/kubeadm.log
+}
+
+overlay() {
+	kubectl --kubeconfig /etc/kubernetes/admin.conf apply --filename -
+}
+
+# Takes the CA's hash that init printed, and "master" for one.
+join() {
+	local more=()
+	if [ "$2" = master ]; then
+		more=(--control-plane --certificate-key "$KEY" --apiserver-advertise-address "$ADDRESS")
+	fi
+	kubeadm join "$FIRST:6443" --token "$TOKEN" --discovery-token-ca-cert-hash "$1" --ignore-preflight-errors all "${more[@]}" >/var/log/kubeadm.log
+}
+
+"$@"

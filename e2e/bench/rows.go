@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"example.com/bootstrap/e2e/lab"
+)
+
+// side is one way to build a cluster.
+type side interface {
+	name() string
+	// supply puts on the hosts' disks what is there when the clock starts.
+	supply(ctx context.Context, l *lab.Lab) error
+	// etcd builds etcd alone, on the lab's etcd hosts.
+	etcd(ctx context.Context, t *trial) error
+	// etcdFiles names the CA, certificate and key with which a client on an etcd host is let in.
+	etcdFiles() (ca, cert, key string)
+	cluster(ctx context.Context, t *trial) error
+	workers(ctx context.Context, t *trial, hosts ...*lab.Host) error
+}
+
+const (
+	clusterRow = "3 masters and 2 workers"
+	etcdRow    = "Three-member etcd alone"
+	workerRow  = "One more worker"
+)
+
+func (b *bench) boot(ctx context.Context, s side, hosts ...string) (*lab.Lab, error) {
+	l, err := lab.Create(ctx, lab.Topology{Hosts: lab.Hosts(hosts...)}, b.log)
+	if err != nil {
+		return nil, err
+	}
+	return l, s.supply(ctx, l)
+}
+
+func (b *bench) etcdAlone(ctx context.Context, s side) error {
+	// A cluster file needs a master. This one never comes.
+	l, err := b.boot(ctx, s, "etcd1", "etcd2", "etcd3", "master1")
+	if err != nil {
+		return err
+	}
+	t, err := b.clock(ctx, l, s.etcd, func(ctx context.Context, _ *trial) error { return membersWrite(ctx, l, s) })
+	return b.record(etcdRow, s, t, err)
+}
+
+func (b *bench) cluster(ctx context.Context, s side, rest bool) error {
+	l, err := b.boot(ctx, s, "master1", "master2", "master3", "worker1", "worker2")
+	if err != nil {
+		return err
+	}
+	p := &probe{lab: l, server: "worker2"}
+	t, err := b.clock(ctx, l, s.cluster, p.reachedFrom("worker1"))
+	if err := b.record(clusterRow, s, t, err); err != nil {
+		return err
+	}
+	more, err := l.Add(ctx, lab.HostSpec{Name: "worker3"})
+	if err != nil {
+		return err
+	}
+	t, err = b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, more) }, p.reachedFrom(more.Name))
+	if err := b.record(workerRow, s, t, err); err != nil || !rest {
+		return err
+	}
+	return b.atRest(ctx, l)
+}
+
+// crowds joins a few workers at once and then many, each time to a new cluster of one master.
+func (b *bench) crowds(ctx context.Context) error {
+	const few, many = 5, 20
+	s := &product{}
+	for _, size := range []int{few, many} {
+		l, err := b.boot(ctx, s, "master1", "worker39")
+		if err != nil {
+			return err
+		}
+		p := &probe{lab: l, server: "worker39"}
+		if _, err := b.clock(ctx, l, s.cluster, p.reachedFrom("worker39")); err != nil {
+			return err
+		}
+		var crowd []*lab.Host
+		for n := range size {
+			h, err := l.Add(ctx, lab.HostSpec{Name: fmt.Sprint("worker", n+1), Kind: lab.Containerd})
+			if err != nil {
+				return err
+			}
+			crowd = append(crowd, h)
+		}
+		t, err := b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, crowd...) }, p.reachedFrom(crowd[0].Name))
+		if err != nil {
+			return err
+		}
+		b.figure("%d workers at once: %.1f s, %.1f CPU s, %.1f CPU s for each", size, t.seconds, t.cpu, t.cpu/float64(size))
+		if size == few {
+			if err := b.joins(ctx, l, s.files); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
