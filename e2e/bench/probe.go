@@ -171,7 +171,9 @@ func (p *probe) nodesReady(ctx context.Context) error {
 		return err
 	}
 	ready := slices.DeleteFunc(nodes.Items, func(n corev1.Node) bool {
-		return !slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue })
+		return !slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
+			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+		})
 	})
 	if want := len(p.lab.Hosts(lab.Master, lab.Worker)); len(ready) != want {
 		return fmt.Errorf("%d of %d are Ready", len(ready), want)
