@@ -66,7 +66,7 @@ func run(ctx context.Context) (err error) {
 	}
 	defer release()
 	if err := b.measure(ctx, *parts); err != nil {
-		return err
+		return errors.Join(err, b.report())
 	}
 	if os.Getenv("LAB_KEEP") == "" {
 		err = lab.Down(ctx, log)

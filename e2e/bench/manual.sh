@@ -18,6 +18,7 @@ import() {
 		[plugins."io.containerd.grpc.v1.cri"]
 		sandbox_image = "$PAUSE"
 		restrict_oom_score_adj = true
+		cni = {bin_dir = "/opt/cni/bin"}
 		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 		runtime_type = "io.containerd.runc.v2"
 		options = {SystemdCgroup = true}

@@ -15,7 +15,7 @@ import (
 )
 
 // trialBound ends a trial that hangs.
-const trialBound = 15 * time.Minute
+const trialBound = 10 * time.Minute
 
 // span is one step on one host, in seconds since the clock started.
 type span struct {

@@ -5,6 +5,8 @@ package engine
 import (
 	"context"
 	"io"
+
+	"example.com/bootstrap/internal/archive"
 )
 
 // Engine runs this host's workloads. Every container uses the host's network. An Engine sees and
@@ -41,9 +43,15 @@ type Images interface {
 	HasImage(ctx context.Context, ref string) (bool, error)
 	// Import reads an archive that is both an OCI layout and a `docker save` file, and keeps its
 	// images from being collected.
-	Import(ctx context.Context, archive io.Reader) error
+	Import(ctx context.Context, from io.Reader) error
 	// Tag gives the image ref a second name.
 	Tag(ctx context.Context, ref, alias string) error
+}
+
+// Unpacker is a store with a quicker way in than an archive, which writes each layer once and not twice.
+type Unpacker interface {
+	// Unpack does what Import does, or returns errors.ErrUnsupported.
+	Unpack(ctx context.Context, image archive.Image) error
 }
 
 // State is what an engine knows of a container.

@@ -165,6 +165,13 @@ func (s *Supply) Image(ctx context.Context, store engine.Images, ref string) err
 	if err != nil {
 		return err
 	}
+	if quick, ok := store.(engine.Unpacker); ok {
+		if err := quick.Unpack(ctx, image); err == nil {
+			return nil
+		} else if !errors.Is(err, errors.ErrUnsupported) {
+			return fmt.Errorf("import %s: %w", ref, err)
+		}
+	}
 	r, w := io.Pipe()
 	failed := make(chan error, 1)
 	go func() {

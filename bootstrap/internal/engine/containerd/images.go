@@ -66,31 +66,31 @@ func (e *Engine) image(ctx context.Context, ref string) (client.Image, string, e
 }
 
 // snapshotter returns the one that CRI uses, which suits the host's file system and is where the
-// kubelet needs images unpacked. Without CRI it is containerd's default.
-func (e *Engine) snapshotter(ctx context.Context) (string, error) {
-	name := defaults.DefaultSnapshotter
+// kubelet needs images unpacked. Without CRI it is containerd's default, and its folder is not known.
+func (e *Engine) snapshotter(ctx context.Context) (name, dir string, err error) {
+	name = defaults.DefaultSnapshotter
 	conn, ok := e.client.Conn().(grpc.ClientConnInterface)
 	if !ok {
-		return name, nil
+		return name, "", nil
 	}
 	// CRI answers with an error for a moment after the daemon starts.
-	err := retry(ctx, reconnectTimeout, func() error {
+	err = retry(ctx, reconnectTimeout, func() error {
 		info, err := cri.NewImageServiceClient(conn).ImageFsInfo(ctx, &cri.ImageFsInfoRequest{})
 		if status.Code(err) == codes.Unimplemented {
 			return nil
 		}
 		for _, fs := range info.GetImageFilesystems() {
 			if used, ok := strings.CutPrefix(path.Base(fs.GetFsId().GetMountpoint()), "io.containerd.snapshotter.v1."); ok {
-				name = used
+				name, dir = used, fs.GetFsId().GetMountpoint()
 				break
 			}
 		}
 		return err
 	})
 	if err != nil {
-		return "", fmt.Errorf("ask containerd for its snapshotter: %w", err)
+		return "", "", fmt.Errorf("ask containerd for its snapshotter: %w", err)
 	}
-	return name, nil
+	return name, dir, nil
 }
 
 func unpack(ctx context.Context, image client.Image, snapshotter string) error {
@@ -104,26 +104,19 @@ func unpack(ctx context.Context, image client.Image, snapshotter string) error {
 	return nil
 }
 
-// HasImage implements engine.Images. An image that lacks a blob or isn't unpacked doesn't count.
+// HasImage implements engine.Images. An image counts if it is unpacked, with or without its packed layers.
 func (e *Engine) HasImage(ctx context.Context, ref string) (bool, error) {
 	ctx = e.scope(ctx)
 	image, _, err := e.image(ctx, ref)
 	if err != nil {
 		return false, ignoreNotFound(err)
 	}
-	available, _, _, missing, err := images.Check(ctx, e.client.ContentStore(), image.Target(), platforms.Default())
-	if err != nil {
-		return false, fmt.Errorf("check image %s: %w", ref, err)
-	}
-	if !available || len(missing) > 0 {
-		return false, nil
-	}
-	snapshotter, err := e.snapshotter(ctx)
+	snapshotter, _, err := e.snapshotter(ctx)
 	if err != nil {
 		return false, err
 	}
 	unpacked, err := image.IsUnpacked(ctx, snapshotter)
-	if err != nil {
+	if ignoreNotFound(err) != nil {
 		return false, fmt.Errorf("check image %s: %w", ref, err)
 	}
 	return unpacked, nil
@@ -139,7 +132,7 @@ func (e *Engine) Import(ctx context.Context, from io.Reader) error {
 }
 
 func (e *Engine) importArchive(ctx context.Context, from io.Reader) error {
-	snapshotter, err := e.snapshotter(ctx)
+	snapshotter, _, err := e.snapshotter(ctx)
 	if err != nil {
 		return err
 	}

@@ -183,7 +183,7 @@ func (e *Engine) reusable(ctx context.Context, d *draft) (bool, error) {
 
 // replace removes the old container and creates the new one, with an empty log and no task.
 func (e *Engine) replace(ctx context.Context, d *draft, logPath string) (client.Container, error) {
-	snapshotter, err := e.snapshotter(ctx)
+	snapshotter, _, err := e.snapshotter(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -112,11 +112,14 @@ func TestContainerdIncompleteImage(t *testing.T) {
 	e := fresh(t)
 	layer, err := probeLayer()
 	check(t, err)
-	blob, err := layer.Digest()
+	ctx, daemon := dial(t)
+	image, err := daemon.GetImage(ctx, probeFullName)
+	check(t, err)
+	config, err := image.Config(ctx)
 	check(t, err)
 	snapshot, err := layer.DiffID()
 	check(t, err)
-	for _, damage := range [][]string{{"content", "rm", blob.String()}, {"snapshots", "rm", snapshot.String()}} {
+	for _, damage := range [][]string{{"content", "rm", config.Digest.String()}, {"snapshots", "rm", snapshot.String()}} {
 		ctr(t, damage...)
 		if hasImage(t, e, probeImage) {
 			t.Errorf("the image counts after %q", damage)
