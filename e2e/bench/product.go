@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"example.com/bootstrap/e2e/lab"
 )
@@ -42,17 +44,28 @@ func (p *product) build(ctx context.Context, t *trial, hosts []*lab.Host) error 
 	return p.workers(ctx, t, hosts...)
 }
 
+// productScript takes the host's files on its input, the bundle as $0, and the role's arguments.
+const productScript = `mkdir /etc/bootstrap
+for name in cluster.yaml secrets.yaml worker.token; do
+	IFS= read -rd '' text; [ -z "$text" ] || (umask 077; printf %s "$text" >/etc/bootstrap/$name)
+done
+cd /var/tmp; tar -xf "$0" --occurrence bin/bootstrap
+exec bin/bootstrap "$@" -o json 2> >(tee /var/log/bootstrap.log >&2)`
+
 // workers runs the role command of any hosts.
 func (p *product) workers(ctx context.Context, t *trial, hosts ...*lab.Host) error {
 	return together(ctx, hosts, func(h *lab.Host, ctx context.Context) error {
-		if err := t.step(h.Name, "copy files", func() error { return h.Install(ctx, p.files) }); err != nil {
-			return err
+		files := []string{string(p.files.Cluster), string(p.files.Secrets), ""}
+		if h.Role() == lab.Worker {
+			files = []string{"", "", string(p.files.WorkerToken)}
 		}
 		start := t.now()
-		out, err := h.Sh(ctx, `cd /var/tmp; tar -xf "$1" bin/bootstrap; exec bin/bootstrap "${@:2}" -o json 2> >(tee /var/log/bootstrap.log >&2)`,
-			append([]string{p.bundle}, h.RoleArgs(p.bundle)...)...)
-		if err != nil {
-			return err
+		run, err := h.Exec(ctx, lab.Cmd{
+			Args:  append([]string{"bash", "-ec", productScript, p.bundle}, h.RoleArgs(p.bundle)...),
+			Stdin: strings.NewReader(strings.Join(files, "\x00") + "\x00"),
+		})
+		if err := cmp.Or(err, run.Err()); err != nil {
+			return fmt.Errorf("%s: %w", h.Name, err)
 		}
 		var result struct {
 			Steps []struct {
@@ -60,7 +73,7 @@ func (p *product) workers(ctx context.Context, t *trial, hosts ...*lab.Host) err
 				Start, End float64
 			}
 		}
-		if err := json.Unmarshal([]byte(out), &result); err != nil {
+		if err := json.Unmarshal([]byte(run.Stdout), &result); err != nil {
 			return fmt.Errorf("%s: %w", h.Name, err)
 		}
 		// The steps are timed from the first of them, and the command ends with the last.

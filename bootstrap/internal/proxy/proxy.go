@@ -43,7 +43,7 @@ type timing struct {
 
 func defaultTiming() timing {
 	return timing{
-		eager: 200 * time.Millisecond, calm: time.Second, roster: 5 * time.Second,
+		eager: 400 * time.Millisecond, calm: time.Second, roster: 5 * time.Second,
 		lag: time.Second, dial: 2 * time.Second, probe: 3 * time.Second, patience: 20 * time.Second,
 		hedge: 250 * time.Millisecond, hold: 5 * time.Second,
 	}

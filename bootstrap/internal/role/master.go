@@ -18,7 +18,6 @@ import (
 	"example.com/bootstrap/bootstrap/internal/hostfiles"
 	"example.com/bootstrap/bootstrap/internal/kube"
 	"example.com/bootstrap/bootstrap/internal/kubeadm"
-	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 )
@@ -62,32 +61,20 @@ func (r *run) startControlPlane(ctx context.Context, node kubeadm.Node) error {
 	if err := hostfiles.WriteKubeletCredential(self, time.Now()); err != nil {
 		return err
 	}
-	return r.project.Kubeadm(ctx, kubeadm.Local(self.Cluster, hostfiles.InitConfig))
+	return r.inTurn(ctx, func(ctx context.Context) error {
+		return r.project.Kubeadm(ctx, kubeadm.Local(self.Cluster, hostfiles.InitConfig))
+	})
 }
 
 // servingPeer returns another master's API if the cluster-wide phases are done there, and otherwise nil.
 func (r *run) servingPeer(ctx context.Context) API {
-	self := r.current()
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	for _, a := range peers.Each(ctx, peers.All(self.Cluster), func(ctx context.Context, p peers.Peer) (API, error) {
-		if p.Role != spec.Master || p.ID == self.Host.ID {
-			return nil, nil
+	return r.otherMaster(ctx, func(api API, ctx context.Context) error {
+		published, err := api.Roster(ctx)
+		if err == nil && (published == nil || published.Incarnation != r.current().Host.Incarnation.Name()) {
+			err = errors.New("it is not set up")
 		}
-		api, err := r.admin(p.HostPort(spec.APIServerPort))
-		if err != nil {
-			return nil, err
-		}
-		if published, err := api.Roster(ctx); err != nil || published == nil || published.Incarnation != self.Host.Incarnation.Name() {
-			return nil, err
-		}
-		return api, nil
-	}) {
-		if a.Reply != nil {
-			return a.Reply
-		}
-	}
-	return nil
+		return err
+	})
 }
 
 func (r *run) awaitAPIServer(ctx context.Context) error {

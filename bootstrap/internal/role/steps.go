@@ -55,12 +55,14 @@ func (r *run) steps() []plan.Step {
 		steps = append(steps, program.After("own-image"), r.memberStep().After(imports, workload.Agent, "binary"))
 	}
 	last, imported := workload.Etcd, imports
+	// The bundle may have to be copied, which would slow the node's start.
+	works := last
 	if self.Host.Role != spec.EtcdRole {
-		steps, last, imported = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "pod-images"
+		steps, last, imported, works = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "pod-images", "node"
 	}
 	// Upkeep would turn to the network if it started before the bundle is kept.
 	upkeep := r.Machine.UpkeepUnit(state.BinDir).After("bundle", "binary", imported)
-	return slices.Concat(steps, r.ownServiceSteps(), []plan.Step{r.toolsStep().After(last), r.bundleStep().After(last), upkeep})
+	return slices.Concat(steps, r.ownServiceSteps(), []plan.Step{r.toolsStep().After(last), r.bundleStep().After(works), upkeep})
 }
 
 func (r *run) recordStep() plan.Step {

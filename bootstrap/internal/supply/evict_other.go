@@ -1,0 +1,7 @@
+//go:build !linux
+
+package supply
+
+import "os"
+
+func evict(*os.File) {}
