@@ -30,7 +30,7 @@ type CertReport = pki.Report
 func CheckCerts(files CertFiles) (CertReport, error) {
 	if files.CA == "" || files.Cert == "" {
 		return CertReport{}, fault.Usage(fault.New("certs check needs --ca, the CA that clients trust, and --cert, the member's certificate",
-			"add --key and --host to check those too; `bootstrap doctor` checks the certificates of a host of ours"))
+			"add --key and --host to check those too; with none of these, it checks the cluster of this host"))
 	}
 	return pki.Inspect(files, time.Now())
 }
@@ -77,7 +77,7 @@ func IssueClient(ctx context.Context, o IssueOptions) (*IssuedClient, error) {
 	if secrets == nil || secrets.Etcd.Key == "" {
 		return nil, fault.New("the key of etcd's CA is not among these secrets", "run the command on a master, or give the whole secrets.yaml with --secrets")
 	}
-	pair, err := secrets.Etcd.Issue(pki.Leaf{CommonName: o.Client, Subject: c.PKI.Subject, Client: true, Lifetime: o.Lifetime}, c.PKI, time.Now())
+	pair, err := secrets.ClientIssuer().Issue(pki.Leaf{CommonName: o.Client, Subject: c.PKI.Subject, Client: true, Lifetime: o.Lifetime}, c.PKI, time.Now())
 	if err != nil {
 		return nil, err
 	}

@@ -12,9 +12,11 @@ import (
 func certsCheckCommand() command {
 	return command{
 		name:    "certs check",
-		summary: "Judge certificate files as an etcd member's",
-		details: "It dials nothing, and takes anyone's files: cfssl's, openssl's or kubeadm's. It checks the whole chain,\n" +
-			"both usages, each address, the dates and the key, and exits 1 if etcd could not work with them.",
+		summary: "List every host's certificates, or judge files as an etcd member's",
+		details: "On a host of the cluster it lists each certificate with the earliest end of its chain, compares it with\n" +
+			"the one that is really served, and exits 1 if one ends soon.\n" +
+			"With --ca and --cert it dials nothing, and takes anyone's files. It checks the whole chain, both usages,\n" +
+			"each address, the dates and the key, and exits 1 if etcd could not work with them.",
 		example: "bootstrap certs check --ca ca.pem --cert etcd.pem --key etcd-key.pem --host 10.0.0.11 --host 127.0.0.1",
 		setup: func(c *call) action {
 			var files bootstrap.CertFiles
@@ -22,8 +24,14 @@ func certsCheckCommand() command {
 			c.flags.StringVar(&files.Cert, "cert", "", "the certificate `FILE`, with any intermediates after it")
 			c.flags.StringVar(&files.Key, "key", "", "the certificate's key `FILE`")
 			c.flags.StringSliceVar(&files.Hosts, "host", nil, "an `ADDRESS` or name that the certificate must cover; may be repeated")
+			within := lifetime(30 * day)
+			c.flags.Var(&within, "within", "without files, exit 1 if a certificate ends within this `TIME`, such as 12h or 90d")
 			c.outputFlag()
-			return func(context.Context) error {
+			c.timeoutFlag(5 * time.Minute)
+			return func(ctx context.Context) error {
+				if files.CA+files.Cert+files.Key == "" && len(files.Hosts) == 0 {
+					return checkClusterCerts(ctx, c, time.Duration(within))
+				}
 				result, err := bootstrap.CheckCerts(files)
 				if err == nil {
 					err = report(c, result, func() { printCertReport(c, files, result) })

@@ -20,10 +20,13 @@ func commands() []command {
 		snapshotVerifyCommand(),
 		snapshotRestoreCommand(),
 		snapshotUnpackCommand(),
+		applyCommand(),
 		nodeRemoveCommand(),
 		resetCommand(),
 		renderCommand(),
 		certsCheckCommand(),
+		certsRenewCommand(),
+		certsRotateCommand(),
 		certsIssueCommand(),
 		importCommand(),
 		adoptCommand(),
@@ -42,5 +45,7 @@ func commands() []command {
 		bootCommand(),
 		etcdStartCommand(),
 		hostExecCommand(),
+		taskCommand(),
+		taskRelayCommand(),
 	}
 }

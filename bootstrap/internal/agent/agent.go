@@ -19,6 +19,8 @@ type Route[Request, Response any] struct {
 	ByToken bool
 	// AnyIncarnation routes also answer a host of another incarnation, so that it can learn of that.
 	AnyIncarnation bool
+	// Expired routes also take a certificate that has ended, so that its holder can get another.
+	Expired bool
 }
 
 const (

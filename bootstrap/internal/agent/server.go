@@ -28,11 +28,27 @@ type Trust struct {
 	Incarnation string
 }
 
+// verifyClient is the usual check of a client's certificate, if it gave one, but for the certificate's
+// own end. That is judged with each request.
+func (t Trust) verifyClient(cs tls.ConnectionState) error {
+	if len(cs.PeerCertificates) == 0 {
+		return nil
+	}
+	cert := cs.PeerCertificates[0]
+	options := x509.VerifyOptions{Roots: t.Roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
+	if time.Now().After(cert.NotAfter) {
+		options.CurrentTime = cert.NotAfter
+	}
+	_, err := cert.Verify(options)
+	return err
+}
+
 // Caller is who made a request.
 type Caller struct {
-	// Identity is zero on a route by token.
-	Identity pki.Identity
-	Address  netip.Addr
+	// Identity and Certificate are zero on a route by token.
+	Identity    pki.Identity
+	Certificate *x509.Certificate
+	Address     netip.Addr
 }
 
 // Server serves the operations handed to Handle.
@@ -85,7 +101,7 @@ func handle[Request, Response any](s *Server, route Route[Request, Response], se
 				reply(w, denied.Status, denied)
 				return
 			}
-			limit = maxBody
+			caller.Certificate, limit = r.TLS.PeerCertificates[0], maxBody
 		}
 		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Now().Add(readTimeout))
@@ -103,10 +119,17 @@ func handle[Request, Response any](s *Server, route Route[Request, Response], se
 }
 
 func authorize[Request, Response any](s *Server, route Route[Request, Response], r *http.Request) (pki.Identity, *Error) {
-	if len(r.TLS.VerifiedChains) == 0 {
+	if len(r.TLS.PeerCertificates) == 0 {
 		return pki.Identity{}, &Error{Status: http.StatusUnauthorized, Message: "this operation needs a client certificate of the agents' CA"}
 	}
-	id, err := pki.IdentityOf(r.TLS.VerifiedChains[0][0])
+	cert := r.TLS.PeerCertificates[0]
+	if time.Now().After(cert.NotAfter) && !route.Expired {
+		return pki.Identity{}, &Error{
+			Status: http.StatusUnauthorized, Message: "the caller's certificate ended on " + cert.NotAfter.Format(time.RFC3339),
+			Hint: "its agent renews it once a master answers; check the clocks of both hosts",
+		}
+	}
+	id, err := pki.IdentityOf(cert)
 	if err != nil || !slices.Contains(route.Roles, id.Role) {
 		return id, &Error{Status: http.StatusForbidden, Message: "this certificate's role may not call " + route.Path}
 	}
@@ -166,7 +189,8 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 				MinVersion:             tls.VersionTLS13,
 				Certificates:           []tls.Certificate{*trust.Certificate},
 				ClientCAs:              trust.Roots,
-				ClientAuth:             tls.VerifyClientCertIfGiven,
+				ClientAuth:             tls.RequestClientCert,
+				VerifyConnection:       trust.verifyClient,
 				SessionTicketsDisabled: true,
 			}, nil
 		},

@@ -2,11 +2,20 @@ package daemon
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
 
 	"example.com/bootstrap/bootstrap/internal/agent"
 	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/publish"
+	"example.com/bootstrap/bootstrap/internal/renewal"
+	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/task"
 )
 
 // handleChanges serves this host's part of `apply` and `certs`.
@@ -14,4 +23,86 @@ func (d *Daemon) handleChanges(server *agent.Server) {
 	agent.Handle(server, peers.Publish(), func(_ context.Context, _ agent.Caller, config state.Config) (struct{}, error) {
 		return struct{}{}, publish.Accept(d.root, config)
 	})
+	agent.Handle(server, peers.StartTask(), func(ctx context.Context, _ agent.Caller, t peers.Task) (struct{}, error) {
+		return struct{}{}, task.Start(ctx, d.root, t)
+	})
+	agent.Handle(server, peers.WatchTask(), func(ctx context.Context, _ agent.Caller, id string) (peers.TaskState, error) {
+		return task.State(ctx, d.root, id)
+	})
+	agent.HandleStream(server, peers.Bundle(), func(_ context.Context, _ agent.Caller, ticket string) (io.ReadCloser, error) {
+		return task.OpenBundle(d.root, ticket)
+	})
+	agent.Handle(server, peers.Certificates(), func(ctx context.Context, _ agent.Caller, _ struct{}) ([]peers.Certificate, error) {
+		self, err := d.files.self()
+		if err != nil {
+			return nil, err
+		}
+		return renewal.Examine(ctx, self), nil
+	})
+	agent.Handle(server, peers.Renew(), func(ctx context.Context, _ agent.Caller, _ struct{}) ([]string, error) {
+		defer func() {
+			select {
+			case d.renewed <- struct{}{}:
+			default:
+			}
+		}()
+		return renewal.Renew(ctx, d.root, true)
+	})
+	agent.Handle(server, peers.Leaves(), d.leaves)
+}
+
+// leaves takes an expired certificate, but only one for the address that its id has now: the host that
+// had the id before is no current member.
+func (d *Daemon) leaves(_ context.Context, caller agent.Caller, names []string) (map[string]pki.Pair, error) {
+	self, err := d.files.self()
+	if err != nil {
+		return nil, err
+	}
+	h, declared := self.Cluster.Host(spec.EtcdRole, caller.Identity.ID)
+	if !declared || caller.Certificate.VerifyHostname(h.Address) != nil {
+		return nil, agent.Refuse(fmt.Errorf("the caller is not the %s that cluster %s has now", caller.Identity, self.Cluster.Name))
+	}
+	d.log.Info("renewing the leaves of an etcd host", "host", caller.Identity.String(), "from", caller.Address.String())
+	return renewal.Issue(self, h, names, time.Now())
+}
+
+// keepCertificates renews this host's leaves as they fall due.
+func (d *Daemon) keepCertificates(ctx context.Context) {
+	const settleEvery, retryAfter = time.Hour, 5 * time.Second
+	ctx = plan.WithReporter(ctx, func(e plan.Event) { d.log.Info(e.Message) })
+	var (
+		settled time.Time
+		logged  string
+	)
+	for retry := retryAfter; ; {
+		renewed, err := renewal.Renew(ctx, d.root, false)
+		if len(renewed) > 0 {
+			d.log.Info("renewed certificates", "files", renewed)
+			settled = time.Time{}
+		}
+		patience := time.Minute
+		self, failed := d.files.self()
+		if failed == nil {
+			if patience = renewal.Patience(self, time.Now()); time.Since(settled) > settleEvery {
+				if failed = renewal.Settle(ctx, self); failed == nil {
+					settled = time.Now()
+				}
+			}
+		}
+		if err = errors.Join(err, failed); err == nil {
+			retry, logged = retryAfter, ""
+		} else {
+			if err.Error() != logged && err.Error() != renewal.ErrNotServedYet.Error() && ctx.Err() == nil {
+				d.log.Error("keep the certificates valid", "error", err)
+			}
+			patience, retry, logged = min(patience, retry), min(2*retry, time.Minute), err.Error()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.renewed:
+			settled = time.Time{}
+		case <-time.After(patience):
+		}
+	}
 }

@@ -33,6 +33,8 @@ type Daemon struct {
 	// synced is closed once the first round of calls has brought the peers' revocations.
 	synced   chan struct{}
 	follower *restore.Follower
+	// renewed tells keepCertificates of a renewal on request.
+	renewed chan struct{}
 
 	mu     sync.Mutex
 	caller *peers.Hello
@@ -44,6 +46,7 @@ func New(root state.Root, release string, log *slog.Logger) *Daemon {
 		root: root, release: release, log: log, started: time.Now(),
 		files: files{root: root}, joins: joins{slots: make(chan struct{}, maxJoins)}, synced: make(chan struct{}),
 		follower: restore.NewFollower(root, log),
+		renewed:  make(chan struct{}, 1),
 	}
 }
 
@@ -55,6 +58,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 		return err
 	}
 	go d.serveMetrics(ctx)
+	go d.keepCertificates(ctx)
 	return d.Serve(ctx, l)
 }
 

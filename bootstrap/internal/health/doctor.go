@@ -157,10 +157,13 @@ func (d *Diagnosis) certificates(self state.Self, now time.Time) {
 }
 
 func renewal(file string) string {
-	if path.Dir(file) == kubeadm.PKIDir {
-		return "run `kubeadm certs renew all`"
+	switch {
+	case path.Base(file) == "ca.crt" || path.Base(file) == "front-proxy-ca.crt":
+		return "see docs/certificates.md"
+	case file == kubeadm.KubeletCert:
+		return rerun + "; on a worker, with a token"
 	}
-	return rerun
+	return "the agent should have renewed it: see its log, and run `bootstrap certs renew`"
 }
 
 func (d *Diagnosis) agents(ctx context.Context, env role.Env, self state.Self) {

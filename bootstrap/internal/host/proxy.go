@@ -88,3 +88,6 @@ func (h *Host) proxyFiles(n Needs) ([]file, error) {
 	dropIn, err := manifests.EnvironmentDropIn(proxyFile)
 	return []file{{proxyFile, []byte(header + env), 0o600}, {proxyDropIn, dropIn, 0o644}}, err
 }
+
+// ProxyEnvironment is the file of the proxy variables that the host was set up with. It may be absent.
+const ProxyEnvironment = proxyFile

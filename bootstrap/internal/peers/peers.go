@@ -130,11 +130,23 @@ func Dial(self state.Self, now time.Time) (*agent.Client, error) {
 		if leaf, err = self.Secrets.Agent.Issue(request, Quick(self.Cluster.PKI), now); err != nil {
 			return nil, err
 		}
+	} else if renewed, ok := renewedLeaf(self); ok {
+		leaf = renewed
 	}
 	if trust, err = Trust(leaf, self.Secrets.Agent, self.Host.Incarnation); err != nil {
 		return nil, err
 	}
 	return agent.NewClient(trust), nil
+}
+
+// renewedLeaf returns an etcd host's agent certificate from its file, if that outlasts the one in its secrets.
+func renewedLeaf(self state.Self) (pki.Pair, bool) {
+	// A new host has no such file.
+	data, _ := os.ReadFile(self.Root.Path(state.AgentPair))
+	pair := pki.Pair{Cert: string(data), Key: string(data)}
+	stored, errStored := pki.Certificate(pair.Cert)
+	first, errFirst := pki.Certificate(self.Secrets.Leaves[AgentLeaf].Cert)
+	return pair, errStored == nil && self.Secrets.Agent.Vouches(pair, self.Host.Identity().String()) && (errFirst != nil || stored.NotAfter.After(first.NotAfter))
 }
 
 // Quick is p for a key that lives in memory only, and must not take an RSA key's time to make.

@@ -160,7 +160,7 @@ func (r *reader) checkEntries(n *yaml.Node, field string, t reflect.Type) {
 }
 
 func (r *reader) checkValues(s *Secrets) {
-	for _, a := range s.authorities() {
+	for _, a := range append(s.authorities(), authority{CA: &s.NextEtcd, field: "nextEtcd"}) {
 		if *a.CA != (CA{}) {
 			r.checkCA(a)
 		}

@@ -29,6 +29,8 @@ type Secrets struct {
 	Kubernetes CA     `yaml:"kubernetes,omitempty"`
 	FrontProxy CA     `yaml:"frontProxy,omitempty"`
 	Agent      CA     `yaml:"agent,omitempty"`
+	// NextEtcd is set while etcd's CA is being replaced by it. See Phase.
+	NextEtcd CA `yaml:"nextEtcd,omitempty"`
 	// ServiceAccountKey is PEM.
 	ServiceAccountKey string `yaml:"serviceAccountKey,omitempty"`
 	// EncryptionKeys encrypt Secrets in etcd. The first writes; all read.

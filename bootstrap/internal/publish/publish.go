@@ -51,9 +51,7 @@ func check(self, next state.Self) error {
 	role := self.Host.Role
 	_, declared := next.Cluster.Host(role, self.Host.ID)
 	switch {
-	case role == spec.Worker && next.Config.AgentCA == self.Config.AgentCA:
-		return nil
-	case role == spec.Worker, next.Secrets == nil, next.Secrets.Agent.Fingerprint() != self.Secrets.Agent.Fingerprint():
+	case next.Secrets == nil, next.Secrets.Agent.Fingerprint() != self.Secrets.Agent.Fingerprint():
 		return errors.New("these are not this cluster's secrets")
 	case !declared:
 		return fmt.Errorf("the spec does not declare %s", self.Host.Identity())

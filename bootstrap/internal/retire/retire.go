@@ -147,7 +147,7 @@ func (r reset) steps(ctx context.Context) (steps []plan.Step, err error) {
 		return errors.Join(joiner.Remove(ctx), r.remove(state.PerBootLink, state.FirstBootDir), r.machine.Unprepare(ctx))
 	})
 	then("record", "forget this host's role and certificates", func(context.Context) error {
-		return errors.Join(r.remove(state.PKIDir, state.ComposeFile, state.ProxyDir, state.KubeadmDir), r.self.Root.Forget())
+		return errors.Join(r.remove(state.PKIDir, state.ComposeFile, state.ProxyDir, state.KubeadmDir, state.StageDir), r.self.Root.Forget())
 	})
 	return steps, nil
 }

@@ -88,7 +88,10 @@ func (r *run) followNewer(ctx context.Context, self state.Self, answers []peers.
 		if caller := a.Reply.Caller; caller != nil && a.Peer.Identity() == self.Host.Identity() {
 			address, generation, inc = caller.Address, caller.Generation, caller.Incarnation
 		}
-		if a.Err != nil || generation <= self.Config.Generation || !self.Host.Incarnation.Admits(inc) {
+		// A master that had the spec from an etcd host, or from etcd, got no secrets with it.
+		lacksSecrets := generation == self.Config.Generation && generation > 1 && inc != nil && self.Host.Incarnation == nil &&
+			a.Peer.Role == spec.Master && a.Peer.Identity() != self.Host.Identity() && len(differingParts(self.Secrets, a.Reply.Secrets)) > 0
+		if a.Err != nil || generation <= self.Config.Generation && !lacksSecrets || !self.Host.Incarnation.Admits(inc) {
 			continue
 		}
 		config, err := r.Network.Config(ctx, self, address)

@@ -80,7 +80,8 @@ func findHost(ctx context.Context, env Env, c *spec.Cluster, role spec.Role, id 
 	case len(list) == 0:
 		return spec.Host{}, address, fault.Usage(fault.New("the cluster has no dedicated etcd hosts", "run `bootstrap master`, or declare etcd.hosts"))
 	case id != 0:
-		return spec.Host{}, address, fault.Usage(fault.New(fmt.Sprintf("cluster %s has no %s with id %d", c.Name, role, id), declared))
+		return spec.Host{}, address, fault.Usage(fault.New(fmt.Sprintf("cluster %s has no %s with id %d", c.Name, role, id),
+			declared+"; `bootstrap apply` on a master adds a host to a cluster that has formed"))
 	}
 	return spec.Host{}, address, fault.Usage(fault.New(fmt.Sprintf("%d of the declared %s addresses are this host's", len(local), role), "give --id; "+declared))
 }

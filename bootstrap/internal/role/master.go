@@ -55,6 +55,9 @@ func (r *run) startControlPlane(ctx context.Context, node kubeadm.Node) error {
 		}
 		// A name in /etc/hosts leads to this master's own API server, which kubeadm can't join through.
 		if _, port := self.Cluster.Endpoint(); !self.Host.KeepsName || port != spec.APIServerPort {
+			if err := r.doubtStoredConfig(ctx, api); err != nil {
+				return err
+			}
 			return r.join(ctx, node, token)
 		}
 	}
@@ -117,14 +120,14 @@ func (r *run) clusterStep() plan.Step {
 					if restoredAsItIs(r.current()) {
 						return plan.Permanent(r.publishRoster(ctx))
 					}
-					return plan.Permanent(r.setUpCluster(ctx))
+					return plan.Permanent(r.setUpCluster(ctx, hostfiles.InitConfig))
 				})
 			})
 		},
 	}
 }
 
-func (r *run) setUpCluster(ctx context.Context) error {
+func (r *run) setUpCluster(ctx context.Context, config string) error {
 	self := r.current()
 	manifest, err := r.supply.NetworkManifest(ctx)
 	if err != nil {
@@ -141,7 +144,7 @@ func (r *run) setUpCluster(ctx context.Context) error {
 	if err := r.apply(ctx, "the pod network", network); err != nil {
 		return err
 	}
-	if err := r.project.Kubeadm(ctx, kubeadm.ClusterWide(self.Cluster, hostfiles.InitConfig)); err != nil {
+	if err := r.project.Kubeadm(ctx, kubeadm.ClusterWide(self.Cluster, config)); err != nil {
 		return err
 	}
 	return r.apply(ctx, "the list of masters", published)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 
@@ -66,7 +67,8 @@ func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
 		r.kubeadmStep("start the control plane with kubeadm", r.startControlPlane).After(beforeKubeadm...).After("keys"),
 		r.kubeletStep(),
 		r.kubeconfigStep().After("kubeadm"),
-		plan.Step{Name: "api-server", Do: r.awaitAPIServer}.After("kubelet"),
+		r.reconfigureStep().After("kubelet"),
+		plan.Step{Name: "api-server", Do: r.awaitAPIServer}.After("reconfigure"),
 		r.clusterStep().After("api-server", "pod-images"),
 		r.markStep().After("api-server"),
 		works.After("cluster", "mark"),
@@ -103,7 +105,8 @@ func (r *run) kubeadmStep(change string, do func(context.Context, kubeadm.Node) 
 					return false, nil
 				}
 			}
-			return self.Host.Joined, nil
+			// A worker has no agent to make up for a renewal that its kubelet missed.
+			return self.Host.Joined && (self.Host.Role == spec.Master || !hostfiles.KubeletExpired(r.Root, time.Now())), nil
 		},
 		Do: func(ctx context.Context) error {
 			node, err := r.node(ctx)

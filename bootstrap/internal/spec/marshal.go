@@ -85,17 +85,31 @@ func canonical(n *yaml.Node) *yaml.Node {
 
 // Diff lists what differs between a ("here") and b ("there"), one field a line. It is empty if they
 // mean the same: spelling, defaults and the order of hosts, keys and SANs make no difference.
-func Diff(a, b *Cluster) []string {
-	here, there := a.flatten(), b.flatten()
-	all := maps.Clone(here)
-	maps.Copy(all, there)
-	var lines []string
-	for _, field := range slices.Sorted(maps.Keys(all)) {
-		if here[field] != there[field] {
-			lines = append(lines, fmt.Sprintf("%s: %s here, %s there", field, cmp.Or(here[field], "unset"), cmp.Or(there[field], "unset")))
-		}
+func Diff(a, b *Cluster) (lines []string) {
+	for _, c := range Changes(a, b) {
+		lines = append(lines, fmt.Sprintf("%s: %s here, %s there", c.Field, c.From, c.To))
 	}
 	return lines
+}
+
+// Change is one field that differs between two clusters. A side that lacks it has "unset".
+type Change struct {
+	Field string `json:"field"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+}
+
+// Changes is Diff as data.
+func Changes(from, to *Cluster) (changes []Change) {
+	was, is := from.flatten(), to.flatten()
+	all := maps.Clone(was)
+	maps.Copy(all, is)
+	for _, field := range slices.Sorted(maps.Keys(all)) {
+		if was[field] != is[field] {
+			changes = append(changes, Change{field, cmp.Or(was[field], "unset"), cmp.Or(is[field], "unset")})
+		}
+	}
+	return changes
 }
 
 // flatten returns each value that is set, by field. Hosts go by id rather than position.

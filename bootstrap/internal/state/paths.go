@@ -37,6 +37,9 @@ const (
 	ProxyConfig = ProxyDir + "/config.json"
 	ProxyState  = ProxyDir + "/state/masters.json"
 
+	// StageDir holds what `apply` has brought and the host does not follow yet.
+	StageDir = Dir + "/staged"
+
 	HostFile   = Dir + "/host.json"
 	ConfigFile = Dir + "/config.json"
 	ledgerFile = Dir + "/tokens.json"

@@ -1,0 +1,130 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/operation"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/renewal"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/rollout"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/task"
+	"example.com/bootstrap/internal/fault"
+)
+
+// ChangePlan is what Apply or RotateCA is about to do.
+type ChangePlan = rollout.Plan
+
+// ChangeResult is what became of it.
+type ChangeResult = rollout.Result
+
+// ApplyOptions are the flags of `apply`.
+type ApplyOptions struct {
+	// SecretsFile is secrets.yaml beside ClusterFile if empty, and may then be absent.
+	ClusterFile, SecretsFile string
+	Bundle                   string
+	Yes, DryRun              bool
+	// Show is given the plan before anything is changed.
+	Show func(ChangePlan)
+}
+
+// Apply rolls a changed cluster file over the cluster of this master.
+func Apply(ctx context.Context, o ApplyOptions) (*ChangeResult, error) {
+	c, err := loadCluster(ctx, o.ClusterFile)
+	if err != nil {
+		return nil, fault.Usage(err)
+	}
+	secrets, err := readSecretsFile(cmp.Or(o.SecretsFile, filepath.Join(filepath.Dir(o.ClusterFile), filepath.Base(state.SecretsFile))))
+	if err != nil && (o.SecretsFile != "" || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, err
+	}
+	self, err := master()
+	if err != nil {
+		return nil, err
+	}
+	return rollout.Apply(ctx, self, rollout.ApplyOptions{Cluster: c, Secrets: secrets, Bundle: o.Bundle, Yes: o.Yes, DryRun: o.DryRun, Show: o.Show})
+}
+
+// RotateOptions are the flags of `certs rotate-ca`.
+type RotateOptions struct {
+	// CAFile and KeyFile are the user's own next CA. Without them one is made.
+	CAFile, KeyFile        string
+	TrustOnly, Yes, DryRun bool
+	// Show is given the plan before anything is changed.
+	Show func(ChangePlan)
+}
+
+// RotateCA replaces etcd's CA throughout the cluster of this master.
+func RotateCA(ctx context.Context, o RotateOptions) (*ChangeResult, error) {
+	opts := rollout.RotateOptions{TrustOnly: o.TrustOnly, Yes: o.Yes, DryRun: o.DryRun, Show: o.Show}
+	if (o.CAFile == "") != (o.KeyFile == "") {
+		return nil, fault.Usage(fault.New("--ca and --key go together", "give both, or neither to have a CA made"))
+	} else if o.CAFile != "" {
+		ca, err := pki.LoadCA(o.CAFile, o.KeyFile, time.Now())
+		if err != nil {
+			return nil, fault.Usage(err)
+		}
+		opts.CA = &ca
+	}
+	self, err := master()
+	if err != nil {
+		return nil, err
+	}
+	return rollout.Rotate(ctx, self, opts)
+}
+
+// Aborted is the result of AbortChange.
+type Aborted struct {
+	// Operation is nil where none was open.
+	Operation *operation.Record `json:"operation"`
+	DryRun    bool              `json:"dryRun"`
+}
+
+// AbortChange closes the open operation of the command "apply" or "certs rotate-ca". It undoes nothing.
+func AbortChange(ctx context.Context, command string, dryRun bool) (Aborted, error) {
+	self, err := master()
+	if err != nil {
+		return Aborted{}, err
+	}
+	open, err := rollout.Abort(ctx, self, command, dryRun)
+	return Aborted{open, dryRun}, err
+}
+
+// ClusterCerts is the certificates of every host.
+type ClusterCerts = renewal.Report
+
+// CheckClusterCerts lists them. It is a problem if one ends within that time.
+func CheckClusterCerts(ctx context.Context, within time.Duration) (*ClusterCerts, error) {
+	self, err := state.Local.Self()
+	if err != nil {
+		return nil, fault.WithHint(err, "run this on a host of the cluster; to judge any files, give --ca and --cert")
+	}
+	return renewal.Check(ctx, self, within)
+}
+
+// Renewal is what became of one host's leaves.
+type Renewal = renewal.Renewal
+
+// RenewCerts replaces the leaves of every master and etcd host now.
+func RenewCerts(ctx context.Context, dryRun bool) ([]Renewal, error) {
+	self, err := state.Local.Self()
+	if err != nil {
+		return nil, err
+	}
+	return renewal.RenewAll(ctx, self, dryRun)
+}
+
+// PerformTask carries out this host's part of a change.
+func PerformTask(ctx context.Context, id string) error { return task.Perform(ctx, role.Local(), id) }
+
+// RelayTask is the Job by which a worker gets its part. lookupEnv reads the variable that holds it.
+func RelayTask(ctx context.Context, lookupEnv func(string) (string, bool)) error {
+	encoded, _ := lookupEnv(task.RelayVariable)
+	return task.Relay(ctx, state.Local, encoded)
+}

@@ -1,0 +1,273 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/publish"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/task"
+	"example.com/bootstrap/internal/fault"
+)
+
+// ApplyOptions is what the user asked for.
+type ApplyOptions struct {
+	Cluster *spec.Cluster
+	// Secrets is nil without a file. Only its credentials count.
+	Secrets *pki.Secrets
+	// Bundle is a path on this host or a URL, or empty.
+	Bundle      string
+	Yes, DryRun bool
+	// Show is given the plan before anything is changed.
+	Show func(Plan)
+}
+
+// application is one run of Apply.
+type application struct {
+	*driver
+	proposal proposal
+	// next is this master under the spec and secrets that are being applied.
+	next  state.Self
+	left  unfinished
+	offer *peers.Offer
+	// staged holds the workers that have been.
+	staged map[string]bool
+	behind []string
+}
+
+// Apply brings the cluster of this master to another spec.
+func Apply(ctx context.Context, self state.Self, o ApplyOptions) (*Result, error) {
+	d, err := connect(ctx, self, ApplyCommand, o.Yes)
+	if err != nil {
+		return nil, err
+	}
+	defer d.agents.Close()
+	a := &application{driver: d, staged: map[string]bool{}}
+	result := &Result{DryRun: o.DryRun, Generation: d.self.Config.Generation}
+	if result.Plan, err = a.prepare(ctx, o); err != nil {
+		return nil, err
+	}
+	if o.Show(result.Plan); o.DryRun || len(result.Steps) == 0 {
+		return result, nil
+	}
+	if err := result.confirmed(o.Yes); err != nil {
+		return nil, err
+	}
+	withdraw, err := a.beginAndStage(ctx, o.Bundle)
+	defer withdraw()
+	if err != nil && d.open == nil {
+		// Nothing has moved, so nothing is left to resume.
+		ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+		defer cancel()
+		return nil, errors.Join(fmt.Errorf("the cluster is unchanged: %w", err), d.end(ending))
+	}
+	for _, step := range []func(context.Context) error{a.publish, a.removeFirst, a.awaitJoiners, a.rollMembers, a.rollHosts, a.upload, a.removeRest, a.rollWorkers, a.finish} {
+		if err == nil {
+			err = step(ctx)
+		}
+	}
+	result.Generation, result.Snapshot, result.Behind = d.self.Config.Generation, d.run.Snapshot, a.behind
+	return result, d.stopped(err)
+}
+
+// prepare looks at the cluster, and judges the change. It changes nothing.
+func (a *application) prepare(ctx context.Context, o ApplyOptions) (none Plan, err error) {
+	from, _, err := a.self.Config.Open()
+	if err != nil {
+		return none, err
+	}
+	inheritMembers(from, o.Cluster)
+	secrets, credentials, err := withCredentials(a.self.Secrets, o.Secrets)
+	if err != nil {
+		return none, err
+	}
+	config, err := state.NewConfig(a.self.Config.Generation+1, o.Cluster, secrets)
+	if err == nil {
+		a.next, err = a.self.With(config)
+	}
+	if err != nil {
+		return none, err
+	}
+	hosts := peers.All(from)
+	if a.unfinished != nil {
+		a.left = *a.unfinished
+		for _, l := range a.left.Leaving {
+			if !among(hosts, l.Peer) {
+				hosts = append(hosts, l.Peer)
+			}
+		}
+	}
+	p := proposal{from: from, to: o.Cluster, driver: a.self.Host.Identity(), hosts: a.observe(ctx, hosts), earlier: a.unfinished}
+	// An unfinished change may be what keeps the API down.
+	if p.nodes, err = a.nodes(ctx); err != nil && a.unfinished == nil {
+		return none, fault.WithHint(err, "nothing was changed; `bootstrap status` says what is wrong with the API")
+	}
+	if err := errors.Join(p.judge(), a.checkExternal(ctx)); err != nil {
+		return none, err
+	}
+	a.proposal = p
+	described := p.plan(credentials, a.dueWorkers(p.nodes), a.open != nil || a.unfinished != nil)
+	drained := a.noteWhatIsLeft(ctx, described.Changes)
+	losses, err := a.losses(ctx, append(p.drained(), drained...))
+	described.Costs = append(described.Costs, losses...)
+	return described, err
+}
+
+// noteWhatIsLeft adds this change to what earlier runs have left. It returns the Nodes of live masters that go.
+func (a *application) noteWhatIsLeft(ctx context.Context, changes []spec.Change) (drained []string) {
+	earlier := a.left.Leaving
+	a.left.Joining, a.left.Leaving = a.proposal.joining(), nil
+	for _, h := range a.proposal.leaving() {
+		l := leaver{Peer: h.Peer}
+		if i := slices.IndexFunc(earlier, func(e leaver) bool { return same(e.Peer, h.Peer) }); i >= 0 {
+			l = earlier[i]
+		} else if node := nodeOf(ctx, a.proposal.nodes, h.Peer); node != nil {
+			if l.Node, l.NodeUID = node.Name, node.UID; h.agent == nil {
+				drained = append(drained, node.Name)
+			}
+		}
+		a.left.Leaving = append(a.left.Leaving, l)
+	}
+	a.left.KubeProxy = a.left.KubeProxy || slices.ContainsFunc(changes, func(c spec.Change) bool { return strings.HasPrefix(c.Field, "KubeProxyConfiguration.") })
+	return drained
+}
+
+// checkExternal makes sure that other endpoints or files still lead to this cluster's data.
+func (a *application) checkExternal(ctx context.Context) error {
+	if a.next.Cluster.Etcd.External == nil || a.self.Cluster.Etcd.External == nil {
+		return nil
+	}
+	client, err := member.Connect(ctx, a.next)
+	if err == nil {
+		defer client.Close()
+		var record *member.Record
+		if record, err = member.ReadRecord(ctx, client); err == nil && (record == nil || record.Incarnation.Name() != a.self.Host.Incarnation.Name()) {
+			err = errors.New("it does not hold this cluster")
+		}
+	}
+	if err != nil {
+		return fault.WithHint(fmt.Errorf("the etcd that etcd.external names: %w", err), "nothing was changed; correct etcd.external")
+	}
+	return nil
+}
+
+// maxStaging bounds how many hosts fetch at once.
+const maxStaging = 8
+
+// beginAndStage opens the operation, and has every host fetch and check what it will need.
+func (a *application) beginAndStage(ctx context.Context, bundle string) (withdraw func(), err error) {
+	withdraw = func() {}
+	if err := a.begin(ctx); err != nil {
+		return withdraw, err
+	}
+	if bundle != "" {
+		offer, stop, err := task.Offer(ctx, a.next, bundle)
+		if err != nil {
+			return withdraw, err
+		}
+		a.offer, withdraw = offer, stop
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxStaging)
+	for _, h := range a.proposal.hosts {
+		if h.agent != nil || !among(peers.All(a.next.Cluster), h.Peer) {
+			continue
+		}
+		group.Go(func() (err error) {
+			t := a.newTask(peers.Stage)
+			t.Bundle, t.Uploads = a.offer, h.Identity() == a.self.Host.Identity()
+			if t.Config, err = peers.ConfigFor(a.next, h.Role); err != nil {
+				return err
+			}
+			return a.perform(ctx, h.Peer, t, agentPatience)
+		})
+	}
+	for _, node := range a.readyWorkers(a.proposal.nodes) {
+		a.staged[node.Name] = true
+		group.Go(func() error { return a.performOnWorker(ctx, node, peers.Stage) })
+	}
+	if err = group.Wait(); err != nil && bundle == "" && strings.Contains(fault.Hint(err), "bundle") {
+		err = fault.WithHint(err, "make a bundle from this cluster file with `bootstrap bundle create`, and give it with --bundle")
+	}
+	return withdraw, err
+}
+
+func (a *application) publish(ctx context.Context) (err error) {
+	if err := a.snapshot(ctx, "apply"); err != nil {
+		return err
+	}
+	if err := errors.Join(a.save(ctx), a.markWorkers(ctx)); err != nil {
+		return err
+	}
+	if err := a.storeUnfinished(ctx, &a.left); err != nil {
+		return err
+	}
+	var to []peers.Peer
+	for _, h := range a.proposal.staying() {
+		to = append(to, h.Peer)
+	}
+	if a.self, err = publish.Next(ctx, a.self, a.proposal.to, a.next.Secrets, to); err != nil {
+		return err
+	}
+	a.next = a.self
+	plan.Infof(ctx, "published generation %d of the spec", a.self.Config.Generation)
+	return nil
+}
+
+// rollMembers comes before anything else restarts, so that etcd's versions are mixed only briefly.
+func (a *application) rollMembers(ctx context.Context) error {
+	if !a.proposal.restartsEtcd() && a.unfinished == nil {
+		return nil
+	}
+	for _, h := range a.inOrder(ctx) {
+		if h.isMember {
+			if err := a.perform(ctx, h.Peer, a.newTask(peers.FollowMember), agentPatience); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *application) rollHosts(ctx context.Context) error {
+	for _, h := range a.inOrder(ctx) {
+		follow := func(ctx context.Context) error {
+			if err := a.awaitOtherServers(ctx, h.Peer); err != nil {
+				return err
+			}
+			return a.perform(ctx, h.Peer, a.newTask(peers.FollowHost), agentPatience)
+		}
+		var err error
+		if h.Role == spec.Master && a.api != nil {
+			err = a.onNode(ctx, h.report.Name, h.server == nil, follow)
+		} else {
+			err = follow(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		plan.Infof(ctx, "%s follows the spec", h.Peer)
+	}
+	return nil
+}
+
+func (a *application) finish(ctx context.Context) error {
+	if err := a.awaitAddons(ctx); err != nil {
+		return err
+	}
+	if err := a.storeUnfinished(ctx, nil); err != nil {
+		return err
+	}
+	return a.end(ctx)
+}

@@ -1,0 +1,135 @@
+package rollout
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+)
+
+// specAnnotation says which spec a worker follows. One without it has joined since the last apply began.
+const specAnnotation = "bootstrap/spec"
+
+// workerSpec digests what a worker acts on, so that no other change costs a Job on each. It is keyed, since
+// that includes passwords.
+func workerSpec(self state.Self) string {
+	mac := hmac.New(sha256.New, []byte("worker spec\x00"+self.Secrets.TokenKey))
+	for _, c := range spec.Changes(new(spec.Cluster), self.Cluster) {
+		if !slices.ContainsFunc([]string{"etcd.", "pki.", "backup.", "metrics", "kubernetes.extraSANs", "kubernetes.plainSecrets", "ClusterConfiguration.", "InitConfiguration."},
+			func(prefix string) bool { return strings.HasPrefix(c.Field, prefix) }) || strings.HasPrefix(c.Field, "ClusterConfiguration.dns.") {
+			_, _ = fmt.Fprintf(mac, "%q %q\n", c.Field, c.To)
+		}
+	}
+	_, _ = fmt.Fprint(mac, self.WorkerConfig().Logins)
+	return hex.EncodeToString(mac.Sum(nil)[:12])
+}
+
+// due returns the workers that do not follow the spec that is being applied.
+func (a *application) due(nodes []corev1.Node) (due []*corev1.Node) {
+	present, next := workerSpec(a.self), workerSpec(a.next)
+	for i := range nodes {
+		node := &nodes[i]
+		follows, marked := node.Annotations[specAnnotation]
+		if !marked {
+			follows = present
+		}
+		if !kube.IsMaster(node) && !slices.ContainsFunc(a.next.Cluster.Masters, func(m spec.Host) bool { return hasAddress(node, m.Address) }) &&
+			(follows != next || upgrades(node, a.next.Cluster)) {
+			due = append(due, node)
+		}
+	}
+	return due
+}
+
+// hasAddress knows a master that is not labelled yet.
+func hasAddress(node *corev1.Node, address string) bool {
+	return slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == address })
+}
+
+func (a *application) dueWorkers(nodes []corev1.Node) (names []string) {
+	for _, node := range a.due(nodes) {
+		names = append(names, node.Name)
+	}
+	return names
+}
+
+// runsPods is false for a node whose kubelet is not heard from. One that only lacks a pod network runs a Job.
+func runsPods(node *corev1.Node, c *spec.Cluster) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(ready corev1.NodeCondition) bool {
+		return ready.Type == corev1.NodeReady && (ready.Status == corev1.ConditionTrue || ready.Status == corev1.ConditionFalse && c.Network.Plugin == spec.None)
+	})
+}
+
+func (a *application) readyWorkers(nodes []corev1.Node) []*corev1.Node {
+	return slices.DeleteFunc(a.due(nodes), func(node *corev1.Node) bool { return !runsPods(node, a.next.Cluster) })
+}
+
+// markWorkers notes the present spec on the workers that have no note, before another is published.
+func (a *application) markWorkers(ctx context.Context) error {
+	present := workerSpec(a.self)
+	if present == workerSpec(a.next) || len(a.proposal.nodes) == 0 {
+		return nil
+	}
+	return plan.Wait(ctx, "the API", func(ctx context.Context) error {
+		nodes, err := a.nodes(ctx)
+		for i := 0; err == nil && i < len(nodes); i++ {
+			if node := &nodes[i]; !kube.IsMaster(node) && node.Annotations[specAnnotation] == "" {
+				err = a.api.Note(ctx, node.Name, specAnnotation, present)
+			}
+		}
+		return err
+	})
+}
+
+func (a *application) rollWorkers(ctx context.Context) error {
+	nodes, err := a.awaitNodes(ctx)
+	if err != nil {
+		return err
+	}
+	for _, listed := range a.due(nodes) {
+		// Those before it may have taken hours.
+		node, err := a.node(ctx, listed.Name)
+		switch {
+		case err != nil:
+			return err
+		case node == nil:
+		case !runsPods(node, a.self.Cluster):
+			plan.Warnf(ctx, "node %s is not Ready, and is left out: apply the file again once it is back", node.Name)
+			a.behind = append(a.behind, node.Name)
+		default:
+			if err := a.rollWorker(ctx, node); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *application) rollWorker(ctx context.Context, node *corev1.Node) error {
+	if !a.staged[node.Name] {
+		if err := a.performOnWorker(ctx, node, peers.Stage); err != nil {
+			return err
+		}
+	}
+	if err := a.onNode(ctx, node.Name, true, func(ctx context.Context) error {
+		if err := a.stillDrives(ctx); err != nil {
+			return err
+		}
+		return a.performOnWorker(ctx, node, peers.FollowHost)
+	}); err != nil {
+		return err
+	}
+	plan.Infof(ctx, "worker %s follows the spec", node.Name)
+	return plan.Wait(ctx, "the API", func(ctx context.Context) error { return a.api.Note(ctx, node.Name, specAnnotation, workerSpec(a.self)) })
+}

@@ -1,0 +1,140 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"syscall"
+
+	"example.com/bootstrap/bootstrap/internal/controlplane"
+	"example.com/bootstrap/bootstrap/internal/host"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/role"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/supply"
+	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/atomicfile"
+)
+
+// followHost leaves the host as its role command would leave a new one.
+func (j *job) followHost(ctx context.Context) error {
+	if err := j.replaceProgram(ctx); err != nil {
+		return err
+	}
+	former, err := j.former()
+	if err != nil {
+		return err
+	}
+	switch {
+	case j.self.Host.Role == spec.Worker:
+		err = j.followWorker(ctx, former)
+	case j.self.Host.EtcdOnly:
+		err = j.followAdopted(ctx, former)
+	default:
+		// The role would restart the member too, but with no regard for the others.
+		if err = j.followMember(ctx); err == nil {
+			err = role.Follow(ctx, j.Env, j.self, stagedBundle(j.self))
+		}
+		if err == nil {
+			err = controlplane.Reread(ctx, j.self)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(j.updateSeeds(ctx), unstage(j.self))
+}
+
+// replaceProgram installs a staged bootstrap, and has that do the task from its start.
+func (j *job) replaceProgram(ctx context.Context) error {
+	installed := j.Root.Path(state.Binary)
+	if err := os.Rename(j.Root.Path(stagedProgram("bootstrap")), installed); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	plan.Infof(ctx, "installed the new %s", state.Binary)
+	return fmt.Errorf("run the new %s: %w", state.Binary, syscall.Exec(installed, []string{installed, "task", j.ID}, os.Environ()))
+}
+
+func (j *job) followWorker(ctx context.Context, former state.Self) (err error) {
+	if j.self, err = j.proposed(); err != nil {
+		return err
+	}
+	if err := role.Follow(ctx, j.Env, j.self, stagedBundle(j.self)); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(spec.Changes(former.Cluster, j.self.Cluster), func(c spec.Change) bool {
+		return c.Field == "kubernetes.version" || strings.HasPrefix(c.Field, "KubeletConfiguration.")
+	}) {
+		return nil
+	}
+	project, err := workload.Load(ctx, j.self, j.Engines)
+	if err != nil {
+		return err
+	}
+	plan.Infof(ctx, "restarting the kubelet with the cluster's settings")
+	return controlplane.RewriteKubelet(ctx, j.self, func(ctx context.Context) error {
+		if err := project.Kubeadm(ctx, kubeadm.WorkerKubelet(j.self.Cluster)); err != nil {
+			return err
+		}
+		return host.New().Restart(ctx, controlplane.Kubelet)
+	})
+}
+
+// followAdopted is for a host that runs only units of ours: its member and its agent.
+func (j *job) followAdopted(ctx context.Context, former state.Self) error {
+	if err := j.followMember(ctx); err != nil {
+		return err
+	}
+	image := supply.EtcdImage(j.self.Cluster)
+	if image != supply.EtcdImage(former.Cluster) || stagedBundle(j.self) != "" {
+		s, err := openSupply(ctx, j.self)
+		if err != nil {
+			return err
+		}
+		defer s.Close()
+		if err := errors.Join(s.Extract(ctx, image, "etcdctl", j.Root.Path(state.BinDir+"/etcdctl")), s.Keep(ctx)); err != nil {
+			return err
+		}
+	}
+	if former.Cluster.Image == j.self.Cluster.Image {
+		return nil
+	}
+	return workload.NewAgentUnit(j.self, j.Engines).Start(ctx)
+}
+
+// updateSeeds keeps the host's own two files from undoing the change at a later `apply`, and gives the
+// user the present secrets. A cluster file that says something else is kept beside the new one.
+func (j *job) updateSeeds(ctx context.Context) error {
+	if j.self.Host.Role != spec.Master {
+		return nil
+	}
+	clusterFile, secretsFile := j.Root.Path(state.ClusterFile), j.Root.Path(state.SecretsFile)
+	stored, _, err := j.self.Config.Open()
+	if err != nil {
+		return err
+	}
+	if text, err := os.ReadFile(clusterFile); err == nil {
+		if own, _, err := spec.Parse(clusterFile, text); err != nil || len(spec.Diff(own, stored)) > 0 {
+			plan.Infof(ctx, "rewriting %s; the old one is kept as %[1]s.old", state.ClusterFile)
+			if err := errors.Join(atomicfile.Write(clusterFile+".old", text, 0o644), atomicfile.Write(clusterFile, []byte(j.self.Config.Cluster), 0o644)); err != nil {
+				return err
+			}
+		}
+	}
+	// A user who has deleted the file does not want it there.
+	text, err := os.ReadFile(secretsFile)
+	if own, failed := pki.ParseSecrets(secretsFile, text); err != nil || failed == nil && reflect.DeepEqual(own, j.self.Secrets) {
+		return nil
+	}
+	return atomicfile.Write(secretsFile, []byte(j.self.Config.Secrets), 0o600)
+}

@@ -1,0 +1,305 @@
+//go:build e2e && full
+
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/bootstrap/e2e/lab"
+)
+
+var maxStall = flag.Duration("max-stall", 0, "fail where a rolling operation on three or more members stalls writes for longer")
+
+// traffic is a writer and an API client.
+type traffic struct {
+	writer *writer
+	api    *apiClient
+}
+
+func (s *scenario) startTraffic(h *lab.Host) traffic {
+	s.Helper()
+	return traffic{s.write(h), s.callAPI(h)}
+}
+
+// measure runs an operation under traffic, and logs its row of docs/operations.md. With rolling, etcd has a
+// quorum throughout; and where there are several API servers too, no request may fail.
+func (s *scenario) measure(t traffic, operation string, rolling bool, run func()) {
+	s.Helper()
+	s.progresses(t.writer)
+	t.writer.longestGap()
+	acked, retried, failed := t.api.counts()
+	begun := time.Now()
+	run()
+	took := time.Since(begun)
+	s.progresses(t.writer)
+	s.serves(t.api)
+	stall := t.writer.longestGap()
+	nowAcked, nowRetried, nowFailed := t.api.counts()
+	s.Logf("MEASURED | %s | %.0f s | %.2f s | %d of %d | %d |", operation, took.Seconds(), stall.Seconds(),
+		nowFailed-failed, nowAcked-acked+nowFailed-failed, nowRetried-retried)
+	if rolling && len(t.api.servers) > 1 && nowFailed > failed {
+		s.Errorf("%d API requests failed, the last with: %v", nowFailed-failed, t.api.lastFailure)
+	}
+	if rolling && *maxStall > 0 && stall > *maxStall {
+		s.Errorf("writes stalled for %s", stall)
+	}
+}
+
+func (s *scenario) keptAll(t traffic) {
+	s.Helper()
+	s.lostNothing(t.writer)
+	s.apiLostNothing(t.api)
+}
+
+const nextFile = "/root/next.yaml"
+
+// apply begins `apply` of a file on a master.
+func (s *scenario) apply(h *lab.Host, file []byte, flags ...string) *lab.Process {
+	s.Helper()
+	s.ok(h.WriteFile(s.ctx, nextFile, file, 0o644))
+	return s.launch(h, append([]string{"apply", "-f", nextFile}, flags...)...)
+}
+
+func declared(hosts []*lab.Host) (members []lab.Member) {
+	for _, h := range hosts {
+		members = append(members, lab.Member{ID: h.ID(), Address: h.Address()})
+	}
+	return members
+}
+
+func clientURLs(hosts []*lab.Host) (urls []string) {
+	for _, h := range hosts {
+		urls = append(urls, "https://"+h.Address()+":2379")
+	}
+	return urls
+}
+
+// added starts further hosts, and gives them the image.
+func (s *scenario) added(specs ...lab.HostSpec) (hosts []*lab.Host) {
+	s.Helper()
+	for _, spec := range specs {
+		h, err := s.lab.Add(s.ctx, spec)
+		s.ok(err)
+		hosts = append(hosts, h)
+	}
+	return hosts
+}
+
+// grow applies a file that declares further hosts, and runs their commands once it asks for that. They get
+// that file, and the cluster's first secrets.
+func (s *scenario) grow(driver *lab.Host, file []byte, joiners []*lab.Host, flags ...string) {
+	s.Helper()
+	files := s.files
+	files.Cluster = file
+	p := s.apply(driver, file, flags...)
+	s.ok(lab.Prepare(s.ctx, joiners, files))
+	s.await(p, "now run on")
+	s.ok(lab.Converge(s.ctx, joiners, files, s.bundle))
+	s.finish(p)
+}
+
+// follows checks that everything that names the members or the masters names just these.
+func (s *scenario) follows(masters, members []*lab.Host) {
+	s.Helper()
+	urls := clientURLs(members)
+	stored := s.sh(masters[0], "kubectl -n kube-system get cm kubeadm-config -o jsonpath={.data.ClusterConfiguration}")
+	if s.contains(stored, urls...); strings.Count(stored, ":2379") != len(urls) {
+		s.Fatalf("kubeadm's stored configuration:\n%s", stored)
+	}
+	if list := s.sh(masters[0], `eval "$(bootstrap etcdctl-env)"; etcdctl member list`); strings.Count(list, ", started, ") != len(urls) || strings.Count(list, "\n") != len(urls)-1 || strings.Contains(list, "true") {
+		s.Fatalf("etcd's members:\n%s", list)
+	}
+	for _, h := range masters {
+		s.contains(s.sh(h, "ps -ww -o args= -C kube-apiserver")+" ", "--etcd-servers="+strings.Join(urls, ",")+" ")
+		s.eventually("the proxy of "+h.Name, func() error {
+			known := s.sh(h, "cat /var/lib/bootstrap/proxy/state/masters.json")
+			if strings.Count(known, ":6443") != len(masters) || slices.ContainsFunc(masters, func(m *lab.Host) bool { return !strings.Contains(known, m.Address()+":6443") }) {
+				return fmt.Errorf("it knows %s", known)
+			}
+			return nil
+		})
+	}
+}
+
+// with returns a file that has these lines at the start of one of its sections.
+func with(file []byte, section, lines string) []byte {
+	if next := bytes.Replace(file, []byte("\n"+section+":\n"), []byte("\n"+section+":\n"+lines), 1); !bytes.Equal(next, file) {
+		return next
+	}
+	return append([]byte(section+":\n"+lines), file...)
+}
+
+func apiServerArg(name, value string) string {
+	return fmt.Sprintf("---\n{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, apiServer: {extraArgs: [{name: %s, value: %q}]}}\n", name, value)
+}
+
+func onContainerd(names ...string) []lab.HostSpec {
+	specs := lab.Hosts(names...)
+	for i := range specs {
+		specs[i].Kind = lab.Containerd
+	}
+	return specs
+}
+
+// TestResize takes dedicated etcd hosts from 1 to 3 to 5 to 3 members, and then through bad settings.
+func TestResize(t *testing.T) {
+	s := bare(t, lab.Topology{Hosts: onContainerd("master1", "etcd1")})
+	c, master := s.lab.Cluster(), s.host("master1")
+	c.Etcd.Run = "systemd"
+	s.use(c.File())
+	s.converge(s.lab.Hosts()...)
+	load, masters := s.startTraffic(master), s.lab.Hosts(lab.Master)
+	resize := func(members []*lab.Host) []byte {
+		c.Etcd.Hosts = declared(members)
+		return c.File()
+	}
+	s.check("NothingToChange", func(s *scenario) { s.refused(s.launch(master, "apply"), 0, "Nothing to change") })
+	for i, names := range [][]string{{"etcd2", "etcd3"}, {"etcd4", "etcd5"}} {
+		s.step([]string{"OneToThree", "ThreeToFive"}[i], func(s *scenario) {
+			joiners := s.added(onContainerd(names...)...)
+			s.measure(load, fmt.Sprintf("%d to %d etcd hosts", 1+2*i, 3+2*i), i > 0, func() { s.grow(master, resize(s.lab.Hosts(lab.Etcd)), joiners) })
+			s.follows(masters, s.lab.Hosts(lab.Etcd))
+			load.writer.client.SetEndpoints(clientURLs(s.lab.Hosts(lab.Etcd))...)
+		})
+	}
+	rest := s.hosts("etcd3", "etcd4", "etcd5")
+	s.step("FiveToThree", func(s *scenario) {
+		s.refused(s.apply(master, resize(rest)), 2, "etcd-1 at "+s.host("etcd1").Address()+" is removed", "--yes")
+		s.measure(load, "5 to 3 etcd hosts", true, func() { s.finish(s.apply(master, resize(rest), "--yes")) })
+		s.follows(masters, rest)
+		for _, h := range s.hosts("etcd1", "etcd2") {
+			s.sh(h, noData+"; ls /var/lib/bootstrap/etcd/aside-*/member/snap/db; test ! -e /var/lib/bootstrap/host.json")
+			s.ok(h.PowerOff(s.ctx))
+		}
+		load.writer.client.SetEndpoints(clientURLs(rest)...)
+		s.healthy(master, 3, 1)
+	})
+	s.check("UnsafeChangesAreRefused", func(s *scenario) {
+		before := s.sh(master, "sha256sum /var/lib/bootstrap/config.json")
+		s.refused(s.apply(master, with(c.File(), "kubernetes", "  dnsDomain: other.local\n")), 1, "kubernetes.dnsDomain can't change")
+		s.refused(s.apply(master, with(c.File(), "etcd", "  extraArgs: {no-such-flag: x}\n")), 1, "the cluster is unchanged", "no-such-flag")
+		s.refused(s.apply(master, with(c.File(), "etcd", "  extraArgs: {max-wals: 7}\n"), "--dry-run"), 0, "etcd.extraArgs.max-wals: unset ->", "restart each etcd member")
+		s.contains(s.sh(master, "sha256sum /var/lib/bootstrap/config.json; bootstrap apply --abort"), before, "No operation is open")
+	})
+	s.step("BadSettingIsRolledBack", func(s *scenario) {
+		// etcd reads this flag, and then refuses to start.
+		s.refused(s.apply(master, with(c.File(), "etcd", "  extraArgs: {election-timeout: 100}\n")), 1, "etcd does not stay up", "election-timeout", "old settings again", "stays open")
+		s.refused(s.launch(master, "certs", "rotate-ca", "--yes"), 1, "`apply`", "has not ended")
+		s.measure(load, "etcd settings, as units", true, func() { s.finish(s.apply(master, with(c.File(), "etcd", "  extraArgs: {max-wals: 7}\n"))) })
+		for _, h := range rest {
+			s.contains(s.sh(h, `tr '\0' ' ' </proc/$(pgrep -x etcd)/environ`), "ETCD_MAX_WALS=7")
+		}
+	})
+	s.keptAll(load)
+	s.check("RotationWithoutTheCAKey", func(s *scenario) { s.rotates(master, rest, "rotate-ca, 3 etcd hosts") })
+	s.check("RerunChangesNothing", func(s *scenario) { s.rerunChangesNothing(master, rest[0]) })
+}
+
+// rotates replaces etcd's CA under a client that follows, and checks that one that does not is shut out.
+func (s *scenario) rotates(master *lab.Host, members []*lab.Host, operation string) {
+	s.Helper()
+	endpoints, old := s.etcdAccess(master)
+	load := s.startTraffic(master)
+	s.measure(load, operation+": trust both", true, func() { s.finish(s.launch(master, "certs", "rotate-ca", "--trust-only")) })
+	s.lostNothing(load.writer)
+	s.sh(master, "bootstrap certs issue --client follower --out /root/follower")
+	_, fresh := s.etcdAccess(master)
+	fresh.Certificates[0] = *s.pair(master, "/root/follower/follower.crt", "/root/follower/follower.key")
+	load.writer = s.writeWith(s.etcdClient(endpoints, fresh), 50*time.Millisecond)
+	s.refused(s.launch(master, "certs", "rotate-ca"), 2, "is shut out")
+	s.measure(load, operation+": reissue, drop the old", true, func() { s.finish(s.launch(master, "certs", "rotate-ca", "--yes")) })
+	s.keptAll(load)
+	// It trusts the new CA, so only its own certificate stands in its way.
+	stale := fresh.Clone()
+	stale.Certificates = old.Certificates
+	s.ok(lab.Each(s.ctx, members, func(h *lab.Host, ctx context.Context) error {
+		for _, accepted := range []bool{true, false} {
+			client := s.etcdClient(clientURLs([]*lab.Host{h}), map[bool]*tls.Config{true: fresh, false: stale}[accepted])
+			bounded, cancel := context.WithTimeout(ctx, map[bool]time.Duration{true: time.Minute, false: 3 * time.Second}[accepted])
+			_, err := client.Get(bounded, "health")
+			cancel()
+			if _ = client.Close(); (err == nil) != accepted {
+				return fmt.Errorf("%s, to a client of the new CA (%t): %w", h.Name, accepted, err)
+			}
+		}
+		return nil
+	}))
+	if cas := s.sh(master, "bootstrap certs check | grep -o 'lab etcd CA[ 0-9T]*' | tr -d ' ' | sort -u"); strings.Contains(cas, "\n") || cas == "labetcdCA" {
+		s.Fatalf("etcd's CAs on all hosts: %s", cas)
+	}
+}
+
+// TestMasters grows one master to three, changes their settings and their CA, and loses two of them in turn.
+func TestMasters(t *testing.T) {
+	s := prepared(t, lab.Topology{Hosts: lab.Hosts("master1")})
+	one := s.host("master1")
+	s.converge(one)
+	load := s.startTraffic(one)
+	masters := append([]*lab.Host{one}, s.added(onContainerd("master2", "master3")...)...)
+	two, three, c := masters[1], masters[2], s.lab.Cluster()
+	s.step("OneToThree", func(s *scenario) {
+		load.api.use(s.apiAccess(one, masters...))
+		s.measure(load, "1 to 3 masters", false, func() { s.grow(one, c.File(), masters[1:]) })
+		load.writer.client.SetEndpoints(clientURLs(masters)...)
+		s.follows(masters, masters)
+		s.healthy(two, 3, 3)
+	})
+	settings := func(c lab.Cluster) []byte {
+		file := with(with(c.File(), "etcd", "  extraSANs: [etcd.lab.test]\n  extraArgs: {max-wals: 7}\n"), "kubernetes", "  extraSANs: [api.lab.test]\n")
+		return append(file, apiServerArg("event-ttl", "2h")...)
+	}
+	s.check("BadFlagIsRolledBack", func(s *scenario) {
+		s.refused(s.apply(two, append(c.File(), apiServerArg("no-such-flag", "x")...)), 1, "kube-apiserver does not stay up", "no-such-flag", "old settings again")
+	})
+	s.step("SANsAndSettings", func(s *scenario) {
+		s.measure(load, "SANs, etcd and API server settings", true, func() { s.finish(s.apply(two, settings(c))) })
+		for _, h := range masters {
+			s.contains(s.sh(h, "ps -ww -o args= -C kube-apiserver,etcd"), "--event-ttl=2h", "--max-wals=7")
+			s.sh(h, "kubectl --server https://"+h.Address()+":6443 --tls-server-name api.lab.test get --raw /readyz")
+		}
+		s.sh(one, "p=/etc/bootstrap/pki/etcd; bootstrap certs check --ca $p/ca.crt --cert $p/member.pem --host etcd.lab.test; bootstrap certs check")
+		s.refused(s.launch(three, "apply"), 0, "Nothing to change")
+	})
+	s.check("RenewNow", func(s *scenario) {
+		s.measure(load, "certs renew", true, func() {
+			s.refused(s.launch(two, "certs", "renew"), 0, "master-3: renewed /etc/kubernetes/pki/apiserver.crt")
+		})
+	})
+	s.keptAll(load)
+	s.step("RotateCA", func(s *scenario) { s.rotates(two, masters, "rotate-ca, 3 masters") })
+	load = s.startTraffic(two)
+	s.step("Master1RejoinsWithItsOneHostFile", func(s *scenario) {
+		before := s.healthy(two, 3, 3)
+		s.rebuild(one)
+		s.refused(s.start(one), 0, "its own spec counts", "removed its former self", "promoted")
+		s.replaced(before, s.healthy(one, 3, 3), 0)
+	})
+	s.step("DeadMasterReplacedAtANewAddress", func(s *scenario) {
+		s.ok(three.PowerOff(s.ctx))
+		s.refused(s.apply(one, bytes.Replace(settings(c), []byte("2h"), []byte("3h"), 1)), 1, "master-3 at "+three.Address()+": its agent does not answer")
+		masters[2] = s.added(onContainerd("master4")...)[0]
+		c.Masters = declared(masters)
+		load.api.use(s.apiAccess(one, masters...))
+		s.measure(load, "replace a dead master", false, func() { s.grow(one, settings(c), masters[2:], "--yes") })
+		s.follows(masters, masters)
+		s.healthy(masters[2], 3, 3)
+	})
+	s.step("LiveMasterRemoved", func(s *scenario) {
+		load.writer.client.SetEndpoints(clientURLs(masters)...)
+		c.Masters = declared(masters[1:])
+		s.refused(s.apply(one, settings(c), "--yes"), 1, "this host, master-1, is being removed")
+		s.measure(load, "remove a master", true, func() { s.finish(s.apply(two, settings(c), "--yes")) })
+		s.follows(masters[1:], masters[1:])
+		s.healthy(two, 2, 2)
+		s.fails(one, "pgrep -x 'etcd|kubelet|kube-apiserver'")
+	})
+	s.keptAll(load)
+}
