@@ -30,7 +30,7 @@ func TestImportsRunOneWay(t *testing.T) {
 			}
 		}
 	}
-	workflows := []string{"/bootstrap", "role", "member", "daemon", "health", "retire", "hostfiles", "workload", "peers", "adopt", "migrate"}
+	workflows := []string{"/bootstrap", "role", "member", "daemon", "health", "retire", "hostfiles", "workload", "peers", "adopt", "migrate", "backup", "restore", "rollout", "task", "renewal"}
 	for _, leaf := range []string{"spec", "plan", "host", "pki", "etcd", "kubeadm", "kube", "engine", "agent", "proxy", "overlay", "legacy", "census", "formation", "state", "/images", "/manifests"} {
 		forbid(leaf, workflows...)
 	}
