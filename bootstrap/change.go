@@ -4,15 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
+	"example.com/bootstrap/bootstrap/internal/migrate"
 	"example.com/bootstrap/bootstrap/internal/operation"
 	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/renewal"
 	"example.com/bootstrap/bootstrap/internal/role"
 	"example.com/bootstrap/bootstrap/internal/rollout"
+	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/task"
 	"example.com/bootstrap/internal/fault"
@@ -111,13 +116,28 @@ func CheckClusterCerts(ctx context.Context, within time.Duration) (*ClusterCerts
 // Renewal is what became of one host's leaves.
 type Renewal = renewal.Renewal
 
-// RenewCerts replaces the leaves of every master and etcd host now.
-func RenewCerts(ctx context.Context, dryRun bool) ([]Renewal, error) {
+// RenewCerts replaces the leaves of every master and etcd host now. Adopted members that still serve the
+// user's certificates are then restarted with ours; yes allows that to cost the quorum.
+func RenewCerts(ctx context.Context, yes, dryRun bool) ([]Renewal, error) {
 	self, err := state.Local.Self()
 	if err != nil {
 		return nil, err
 	}
-	return renewal.RenewAll(ctx, self, dryRun)
+	hosts, err := renewal.RenewAll(ctx, self, dryRun)
+	if err != nil || self.Host.Adoption == nil || slices.ContainsFunc(hosts, func(h Renewal) bool { return h.Error != "" }) ||
+		!slices.ContainsFunc(self.Cluster.EtcdMembers(), func(h spec.Host) bool { return !spec.IsPlain(h.ClientURL()) || !spec.IsPlain(h.PeerURL()) }) {
+		return hosts, err
+	}
+	moved, err := migrate.Run(ctx, self, migrate.Options{Goal: migrate.OwnUnits, Yes: yes, DryRun: dryRun})
+	if err != nil {
+		return nil, fmt.Errorf("give the adopted members their new certificates: %w", err)
+	}
+	for _, step := range moved.Steps {
+		if dryRun {
+			plan.Infof(ctx, "would %s", step.Change)
+		}
+	}
+	return hosts, nil
 }
 
 // PerformTask carries out this host's part of a change.

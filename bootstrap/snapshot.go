@@ -18,12 +18,12 @@ import (
 	"example.com/bootstrap/internal/fault"
 )
 
-// AgentTaskCommand is the command that the agent expects to lead to AgentTask.
-const AgentTaskCommand = daemon.TaskCommand
+// AgentChoreCommand is the command that the agent expects to lead to AgentChore.
+const AgentChoreCommand = daemon.ChoreCommand
 
-// AgentTask does the work on a whole database that the agent keeps out of its own process.
-func AgentTask(ctx context.Context, in io.Reader, out io.Writer) error {
-	return daemon.RunTask(ctx, state.Local, in, out)
+// AgentChore does the work on a whole database that the agent keeps out of its own process.
+func AgentChore(ctx context.Context, in io.Reader, out io.Writer) error {
+	return daemon.RunChore(ctx, state.Local, in, out)
 }
 
 func masterOrEtcdHost() (state.Self, error) {

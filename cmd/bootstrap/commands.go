@@ -39,7 +39,7 @@ func commands() []command {
 		completeCommand(),
 		upkeepCommand(),
 		agentCommand(),
-		agentTaskCommand(),
+		agentChoreCommand(),
 		proxyCommand(),
 		netCommand(),
 		bootCommand(),

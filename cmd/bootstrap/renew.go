@@ -51,15 +51,16 @@ func certsRenewCommand() command {
 		name:    "certs renew",
 		summary: "Replace the leaf certificates of every master and etcd host now",
 		details: "The agents do this by themselves in a leaf's last third. Run it on a master; it works after the leaves\n" +
-			"have expired, and returns once the new ones are served. etcd and the API servers keep running.",
+			"have expired, and returns once the new ones are served. etcd and the API servers keep running, but for\n" +
+			"adopted members that still run under your own unit, which restart in turn.",
 		example: "bootstrap certs renew",
 		onHost:  true,
 		setup: func(c *call) action {
-			dryRun := c.dryRunFlag()
+			yes, dryRun := c.yesFlag(), c.dryRunFlag()
 			c.outputFlag()
 			c.timeoutFlag(15 * time.Minute)
 			return func(ctx context.Context) error {
-				hosts, err := bootstrap.RenewCerts(ctx, *dryRun)
+				hosts, err := bootstrap.RenewCerts(ctx, *yes, *dryRun)
 				if err != nil {
 					return err
 				}

@@ -75,11 +75,11 @@ func snapshotUnpackCommand() command {
 	}
 }
 
-func agentTaskCommand() command {
+func agentChoreCommand() command {
 	return command{
-		name: bootstrap.AgentTaskCommand, summary: "Work on a whole database for the agent", example: "bootstrap " + bootstrap.AgentTaskCommand, hidden: true,
+		name: bootstrap.AgentChoreCommand, summary: "Work on a whole database for the agent", example: "bootstrap " + bootstrap.AgentChoreCommand, hidden: true,
 		setup: func(c *call) action {
-			return func(ctx context.Context) error { return bootstrap.AgentTask(ctx, c.stdin, c.stdout) }
+			return func(ctx context.Context) error { return bootstrap.AgentChore(ctx, c.stdin, c.stdout) }
 		},
 	}
 }

@@ -62,7 +62,7 @@ func (d *Daemon) handleBackups(server *agent.Server) {
 	agent.Handle(server, restore.StageRoute(), func(ctx context.Context, _ agent.Caller, order restore.Order) (none, error) {
 		staging.Lock()
 		defer staging.Unlock()
-		return none{}, d.spawn(ctx, task{Stage: &order})
+		return none{}, d.spawn(ctx, chore{Stage: &order})
 	})
 	agent.Handle(server, restore.DiscardRoute(), withSelf(d, func(_ context.Context, self state.Self, id string) (none, error) {
 		staging.Lock()
@@ -127,7 +127,7 @@ func (d *Daemon) keepBackups(ctx context.Context) {
 		seen = now
 		due, err := backup.Due(ctx, self)
 		if err == nil && !due.After(time.Now()) {
-			if err := d.spawn(ctx, task{Backup: true}); err != nil && ctx.Err() == nil {
+			if err := d.spawn(ctx, chore{Backup: true}); err != nil && ctx.Err() == nil {
 				d.log.Error("take a backup", "error", err)
 			}
 		}

@@ -132,7 +132,7 @@ func (d *driver) confirm(ctx context.Context, members []standing, todo []step) e
 		plan.Warnf(ctx, "%s", fact)
 		return nil
 	}
-	return fault.Usage(fault.New(fact, "nothing was changed; add --yes to go ahead, or --dry-run to see each step"))
+	return fault.Usage(fault.New(fact, "no member was changed; add --yes to go ahead, or --dry-run to see each step"))
 }
 
 // drive looks again after every step, and so does what is needed now.

@@ -20,32 +20,32 @@ import (
 	"example.com/bootstrap/internal/fault"
 )
 
-// TaskCommand is the command by which this program calls RunTask.
-const TaskCommand = "agent-task"
+// ChoreCommand is the command by which this program calls RunChore.
+const ChoreCommand = "agent-chore"
 
-// taskBound ends a task that hangs, as on a folder whose server is gone.
-const taskBound = 2 * time.Hour
+// choreBound ends a chore that hangs, as on a folder whose server is gone.
+const choreBound = 2 * time.Hour
 
-// task is work on a whole database. It runs in a process of its own, so that the agent keeps none of the memory,
+// chore is work on a whole database. It runs in a process of its own, so that the agent keeps none of the memory,
 // and outlives a library that gives up on a damaged file or a full disk. One field is set.
-type task struct {
+type chore struct {
 	Backup bool           `json:"backup,omitempty"`
 	Stage  *restore.Order `json:"stage,omitempty"`
 }
 
-func (d *Daemon) spawn(ctx context.Context, t task) error {
+func (d *Daemon) spawn(ctx context.Context, t chore) error {
 	input, err := json.Marshal(t)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, taskBound)
+	ctx, cancel := context.WithTimeout(ctx, choreBound)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", TaskCommand)
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", ChoreCommand)
 	cmd.Args[0], cmd.Stdin, cmd.Stderr = "bootstrap", bytes.NewReader(input), os.Stderr
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
 	output, err := cmd.Output()
 	if err != nil {
-		return fault.WithHint(fmt.Errorf("the agent's task ended: %w", err), "see that agent's log")
+		return fault.WithHint(fmt.Errorf("the agent's chore ended: %w", err), "see that agent's log")
 	}
 	var failure agent.Error
 	if err := json.Unmarshal(output, &failure); err != nil || failure.Message == "" {
@@ -54,19 +54,19 @@ func (d *Daemon) spawn(ctx context.Context, t task) error {
 	return fault.New(failure.Message, failure.Hint)
 }
 
-// RunTask reads a task, carries it out, and writes how it ended.
-func RunTask(ctx context.Context, root state.Root, in io.Reader, out io.Writer) error {
+// RunChore reads a chore, carries it out, and writes how it ended.
+func RunChore(ctx context.Context, root state.Root, in io.Reader, out io.Writer) error {
 	// The kernel named the process after the link that it was executed through.
 	_ = os.WriteFile("/proc/self/comm", []byte("bootstrap"), 0)
 	var outcome agent.Error
-	if err := runTask(ctx, root, in); err != nil {
+	if err := runChore(ctx, root, in); err != nil {
 		outcome = agent.Error{Message: err.Error(), Hint: fault.Hint(err)}
 	}
 	return json.NewEncoder(out).Encode(outcome)
 }
 
-func runTask(ctx context.Context, root state.Root, in io.Reader) error {
-	var t task
+func runChore(ctx context.Context, root state.Root, in io.Reader) error {
+	var t chore
 	if err := json.NewDecoder(in).Decode(&t); err != nil {
 		return err
 	}
@@ -83,5 +83,5 @@ func runTask(ctx context.Context, root state.Root, in io.Reader) error {
 		}
 		return err
 	}
-	return errors.New("the task is empty")
+	return errors.New("the chore is empty")
 }
