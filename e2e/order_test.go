@@ -43,16 +43,18 @@ func TestAnyOrder(t *testing.T) {
 		runs[worker] = s.start(worker)
 		s.await(runs[worker], "waiting for a master to take the token")
 		late := time.After(time.Minute)
-		for _, boundary := range []string{"record: done", "runtime: done", "agent: done", "etcd-image: done", "programs: done"} {
-			s.kill(plain(three), boundary)
+		// Steps overlap, so which one a run ends first is not known. Three of them need each other.
+		for range 3 {
+			s.kill(plain(three), ": done in")
 		}
+		s.kill(plain(three), "waiting for etcd")
 		runs[three], runs[two] = plain(three), plain(two)
 		s.await(runs[three], "waiting for etcd: no answer from etcd-1 at "+one.Address()+" (connection refused)\n")
 		<-late
 		s.sh(two, noData)
 	})
 	s.step("KilledAtStepBoundaries", func(s *scenario) {
-		for _, boundary := range []string{"founding incarnation", "keys: done"} {
+		for _, boundary := range []string{"record: done", "founding incarnation", "keys: done"} {
 			s.kill(plain(one), boundary)
 		}
 		runs[one] = plain(one)

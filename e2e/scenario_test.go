@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,11 +16,10 @@ import (
 	"example.com/bootstrap/e2e/lab"
 )
 
-const (
-	// scenarioBound ends a scenario that hangs, and waitBound one wait within it. Neither measures speed.
-	scenarioBound = 30 * time.Minute
-	waitBound     = 5 * time.Minute
-)
+// scenarioBound ends a scenario that hangs, and waitBound one wait within it. Neither measures speed.
+const scenarioBound = 30 * time.Minute
+
+var waitBound = flag.Duration("wait-bound", 5*time.Minute, "give up any one wait after this long")
 
 // scenario is a lab with one cluster's files, and the test that uses it. Its methods end the test when
 // something is not as they expect.
@@ -130,7 +130,7 @@ func (s *scenario) launch(h *lab.Host, args ...string) *lab.Process {
 // await returns once a run's progress holds text.
 func (s *scenario) await(p *lab.Process, text string) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.ctx, waitBound)
+	ctx, cancel := context.WithTimeout(s.ctx, *waitBound)
 	defer cancel()
 	s.ok(p.Await(ctx, text))
 }
@@ -195,7 +195,7 @@ func (s *scenario) kubectl(args ...string) string {
 // eventually waits for something that the cluster does in its own time.
 func (s *scenario) eventually(what string, check func() error) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.ctx, waitBound)
+	ctx, cancel := context.WithTimeout(s.ctx, *waitBound)
 	defer cancel()
 	for err := check(); err != nil; err = check() {
 		select {
