@@ -145,13 +145,13 @@ func (s *scenario) lostNothing(w *writer) {
 }
 
 // holdsAll checks a stopped writer's keys against what client reads.
-func (s *scenario) holdsAll(w *writer, client *clientv3.Client, opts ...clientv3.OpOption) {
+func (s *scenario) holdsAll(w *writer, client *clientv3.Client) {
 	s.Helper()
 	held := map[string]string{}
 	s.eventually("the writer's keys", func() error {
 		ctx, cancel := context.WithTimeout(s.ctx, 5*time.Second)
 		defer cancel()
-		resp, err := client.Get(ctx, w.prefix, append(opts, clientv3.WithPrefix())...)
+		resp, err := client.Get(ctx, w.prefix, clientv3.WithPrefix())
 		if err == nil {
 			for _, kv := range resp.Kvs {
 				held[string(kv.Key)] = string(kv.Value)

@@ -47,7 +47,7 @@ func median(values []float64) float64 {
 // report prints the table, and draws each row's middle trials. Its last line is the first row's ratio.
 func (b *bench) report() error {
 	table := tabwriter.NewWriter(b.out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "MEASURE\tBY\tMEDIAN\tSPREAD\tCPU\tRATIO")
+	_, _ = fmt.Fprintln(table, "MEASURE\tBY\tMEDIAN\tSPREAD\tCPU\tRATIO")
 	var last string
 	for _, row := range []string{clusterRow, etcdRow, workerRow} {
 		var medians []float64
@@ -70,7 +70,7 @@ func (b *bench) report() error {
 			if row == clusterRow && ratio != "" {
 				last = "ratio " + ratio + "\n"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%.1f s\t%.1f to %.1f\t%.1f s\t%s\n", row, s.name(), median(seconds), slices.Min(seconds), slices.Max(seconds), median(cpu), ratio)
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%.1f s\t%.1f to %.1f\t%.1f s\t%s\n", row, s.name(), median(seconds), slices.Min(seconds), slices.Max(seconds), median(cpu), ratio)
 		}
 		if len(panels) == 0 {
 			continue

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strconv"
@@ -77,7 +78,7 @@ func (b *bench) clock(ctx context.Context, l *lab.Lab, work, goal func(context.C
 	})
 	if err := group.Wait(); err != nil {
 		dir := filepath.Join(b.dir, "evidence")
-		return nil, fmt.Errorf("%w\nthe hosts' logs are in %s (%v); `make down` removes the hosts", err, dir, l.Evidence(ctx, dir))
+		return nil, errors.Join(fmt.Errorf("%w\nthe hosts' logs are in %s; `make down` removes the hosts", err, dir), l.Evidence(ctx, dir))
 	}
 	return t, nil
 }

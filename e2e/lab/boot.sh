@@ -75,6 +75,8 @@ set_up_network() {
 		ip -4 route replace default via "$LAB_GATEWAY4"
 	fi
 	if [ "$LAB_FAMILY" != ipv4 ]; then
+		# Docker turns it on for its own links only.
+		echo 0 >/proc/sys/net/ipv6/conf/all/disable_ipv6
 		ip -6 route replace default via "$LAB_GATEWAY6"
 	fi
 }

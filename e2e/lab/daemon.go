@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 )
 
 // daemon is a process that outlives the one that starts it. Its value is a directory, which holds
-// its pid and log, and which its command line must name: that tells it from a later owner of the pid.
+// its pid and log.
 type daemon string
 
 func (d daemon) path(name string) string { return filepath.Join(string(d), name) }
@@ -40,32 +41,39 @@ func (d daemon) start(cmd *exec.Cmd) error {
 		return err
 	}
 	go func() { _ = cmd.Wait() }()
-	if err := os.WriteFile(d.path("pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600); err != nil {
+	if err := os.WriteFile(d.path("pid"), fmt.Appendf(nil, "%d\n%s", cmd.Process.Pid, birth(cmd.Process.Pid)), 0o600); err != nil {
 		return errors.Join(err, cmd.Process.Kill())
 	}
 	return nil
 }
 
+// birth tells a process from every other that has had its pid, and is "" once it has ended. The command
+// line would not do: it is empty while a process executes another program.
+func birth(pid int) string {
+	if runtime.GOOS != "linux" {
+		out, err := exec.Command("ps", "-o", "state=,lstart=", "-p", strconv.Itoa(pid)).Output()
+		if fields := strings.Fields(string(out)); err == nil && len(fields) > 1 && fields[0][0] != 'Z' {
+			return strings.Join(fields[1:], " ")
+		}
+		return ""
+	}
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	// After the name come the state and, 19 fields on, the start time.
+	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 19 && fields[0] != "Z" {
+		return fields[19] + " " + strings.TrimSpace(string(boot))
+	}
+	return ""
+}
+
 // pid returns 0 unless the daemon is running.
 func (d daemon) pid() int {
-	text, err := os.ReadFile(d.path("pid"))
-	if err != nil {
-		return 0
+	text, _ := os.ReadFile(d.path("pid"))
+	number, born, _ := strings.Cut(string(text), "\n")
+	if pid, err := strconv.Atoi(number); err == nil && born != "" && birth(pid) == born {
+		return pid
 	}
-	pid, err := strconv.Atoi(string(text))
-	if err != nil {
-		return 0
-	}
-	var commandLine []byte
-	if runtime.GOOS == "linux" {
-		commandLine, err = os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	} else {
-		commandLine, err = exec.Command("ps", "-ww", "-o", "command=", "-p", string(text)).Output()
-	}
-	if err != nil || !strings.Contains(string(commandLine), string(d)) {
-		return 0
-	}
-	return pid
+	return 0
 }
 
 func (d daemon) lastWords() string {

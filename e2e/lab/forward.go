@@ -97,7 +97,7 @@ func splice(a, b net.Conn) {
 }
 
 // startForwarder makes sure that a daemon forwards a port on 127.0.0.1 to the masters, and returns
-// its address. The daemon is command, with one more argument, and finds its listener as file 3.
+// its address. The daemon is command, and finds its listener as file 3.
 func (l *Lab) startForwarder(command []string) (string, error) {
 	d := l.forwarder()
 	last, err := os.ReadFile(d.path("address"))
@@ -118,7 +118,7 @@ func (l *Lab) startForwarder(command []string) (string, error) {
 	}
 	defer file.Close()
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Args, cmd.ExtraFiles = append(cmd.Args, string(d)), []*os.File{file}
+	cmd.ExtraFiles = []*os.File{file}
 	if err := d.start(cmd); err != nil {
 		return "", fmt.Errorf("start the forwarder: %w", err)
 	}

@@ -47,9 +47,9 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func sh(t *testing.T, h *Host, script string, args ...string) string {
+func sh(t *testing.T, h *Host, script string) string {
 	t.Helper()
-	out, err := h.Sh(t.Context(), script, args...)
+	out, err := h.Sh(t.Context(), script)
 	check(t, err)
 	return strings.TrimSpace(out)
 }

@@ -74,10 +74,7 @@ func (c *Client) pull(ctx context.Context, named reference.Named, arch string, e
 	if err != nil {
 		return archive.Image{}, err
 	}
-	auth, err := c.authenticator(ctx, host, ref.Context())
-	if err != nil {
-		return archive.Image{}, err
-	}
+	auth := c.authenticator(ctx, host, ref.Context())
 	roundTripper, err := c.transport(plainHTTP, reference.Domain(named), host)
 	if err != nil {
 		return archive.Image{}, err
@@ -124,20 +121,20 @@ func (u under) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // authenticator returns host's own login. A mirror never sees the login of the registry behind it.
-func (c *Client) authenticator(ctx context.Context, host string, repository name.Repository) (authn.Authenticator, error) {
+func (c *Client) authenticator(ctx context.Context, host string, repository name.Repository) authn.Authenticator {
 	if login, ok := c.Logins[host]; ok {
-		return &authn.Basic{Username: login.Username, Password: login.Password}, nil
+		return &authn.Basic{Username: login.Username, Password: login.Password}
 	}
 	if !c.DockerLogins {
-		return authn.Anonymous, nil
+		return authn.Anonymous
 	}
 	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, repository)
 	if err != nil {
 		// A configuration mounted into a container often names a helper that the container lacks.
 		c.logf("read Docker's login for %s: %v; going on without one", host, err)
-		return authn.Anonymous, nil
+		return authn.Anonymous
 	}
-	return auth, nil
+	return auth
 }
 
 func answered(err error, status int) bool {
@@ -165,7 +162,7 @@ func worded(b archive.Blob, word func(error) error) archive.Blob {
 			io.Closer
 		}{readerFunc(func(p []byte) (int, error) {
 			n, err := r.Read(p)
-			if err != nil && err != io.EOF {
+			if err != nil && err != io.EOF { //nolint:errorlint // An error that wraps EOF is a dropped connection.
 				err = word(err)
 			}
 			return n, err

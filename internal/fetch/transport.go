@@ -142,7 +142,7 @@ func (r *resumer) Read(p []byte) (int, error) {
 		if r.offset += int64(n); n > 0 {
 			r.failures = 0
 		}
-		if err == nil || err == io.EOF || !r.resumable {
+		if err == nil || err == io.EOF || !r.resumable { //nolint:errorlint // An error that wraps EOF is a dropped connection.
 			return n, err
 		}
 		if n > 0 {

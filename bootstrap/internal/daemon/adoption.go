@@ -16,21 +16,21 @@ import (
 // handleAdoption serves this host's part of `tls migrate`.
 func (d *Daemon) handleAdoption(server *agent.Server) {
 	local := &migrate.Local{Root: d.root}
-	logged := func(what string, err error) (struct{}, error) {
+	logged := func(what string, err error) error {
 		// The caller may be gone.
 		if err != nil {
 			d.log.Error(what, "error", err)
 		}
-		return struct{}{}, err
+		return err
 	}
 	agent.Handle(server, peers.Member(), func(ctx context.Context, _ agent.Caller, _ struct{}) (peers.MemberState, error) {
 		return local.Observe(ctx)
 	})
 	agent.Handle(server, peers.RestartMember(), func(ctx context.Context, _ agent.Caller, request peers.Restart) (struct{}, error) {
-		return logged("restart the member", local.Restart(ctx, request))
+		return struct{}{}, logged("restart the member", local.Restart(ctx, request))
 	})
 	agent.Handle(server, peers.MoveAPIServer(), func(ctx context.Context, _ agent.Caller, run string) (struct{}, error) {
-		return logged("move the API server", local.MoveAPIServer(ctx, run))
+		return struct{}{}, logged("move the API server", local.MoveAPIServer(ctx, run))
 	})
 	agent.Handle(server, peers.Clients(), func(ctx context.Context, _ agent.Caller, while time.Duration) ([]census.Client, error) {
 		return local.Clients(ctx, while)

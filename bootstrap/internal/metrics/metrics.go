@@ -63,7 +63,7 @@ type page struct {
 // gauge takes labels as names and values in turn. The samples of one name must follow each other.
 func (p *page) gauge(name, help string, value int64, labels ...string) {
 	if name = "bootstrap_" + name; name != p.last {
-		fmt.Fprintf(p, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help)
+		fmt.Fprintf(&p.Buffer, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help)
 		p.last = name
 	}
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
@@ -74,7 +74,7 @@ func (p *page) gauge(name, help string, value int64, labels ...string) {
 	if len(pairs) > 0 {
 		name += "{" + strings.Join(pairs, ",") + "}"
 	}
-	fmt.Fprintln(p, name, value)
+	fmt.Fprintln(&p.Buffer, name, value)
 }
 
 func bit(set bool) int64 {

@@ -108,7 +108,8 @@ func seed(ctx context.Context, env Env, opts Options, self state.Self) (_ state.
 	case err != nil:
 		return self, files, err
 	case opts.Token != nil && (c == nil || s == nil):
-		return receive(ctx, env, opts, self, c)
+		self, err := receive(ctx, env, opts, self, c)
+		return self, files, err
 	case c == nil && (opts.Role != spec.Master || opts.ID > 1 || s != nil):
 		return self, files, fault.Usage(fault.WithHint(fmt.Errorf("there is no cluster file at %s", opts.ClusterFile),
 			"put the one that `bootstrap init` wrote there, name it with -f, or join with --token"))

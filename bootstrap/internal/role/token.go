@@ -61,32 +61,31 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 }
 
 // receive fetches a master's or etcd host's spec and secrets. given is the host's own cluster file, or nil.
-func receive(ctx context.Context, env Env, opts Options, self state.Self, given *spec.Cluster) (_ state.Self, files seeds, err error) {
+func receive(ctx context.Context, env Env, opts Options, self state.Self, given *spec.Cluster) (state.Self, error) {
 	response, err := redeem(ctx, env, opts.Token, nil, peers.JoinRequest{})
 	if err != nil {
-		return self, files, err
+		return self, err
 	}
 	if self, err = self.With(response.Config); err != nil {
-		return self, files, err
+		return self, err
 	}
 	if given != nil {
 		if diff := spec.Diff(given, self.Cluster); len(diff) > 0 && response.Config.Generation == 0 {
-			return self, files, otherFile("the master that took the token", diff)
+			return self, otherFile("the master that took the token", diff)
 		}
 		warnOfDifferences(ctx, given, self.Cluster)
 	}
 	if opts.Role == spec.Master {
-		return self, files, nil
+		return self, nil
 	}
 	me, _, err := findHost(ctx, env, self.Cluster, opts.Role, opts.ID)
 	if err != nil {
-		return self, files, err
+		return self, err
 	}
 	if response, err = redeem(ctx, env, opts.Token, nil, peers.JoinRequest{ID: me.ID}); err != nil {
-		return self, files, err
+		return self, err
 	}
-	self, err = self.With(response.Config)
-	return self, files, err
+	return self.With(response.Config)
 }
 
 // resolveWorker gets a worker its cluster's spec. One that has joined needs no token and no master,

@@ -30,15 +30,15 @@ func ReadFile(path string) ([]byte, error) {
 // Decode turns a text file as an editor saved it into UTF-8 with no byte order mark and "\n" line
 // ends. Its error is a usage fault that wraps Problems, and never quotes the file.
 func Decode(name string, data []byte) ([]byte, error) {
-	refuse := func(line int, message, hint string) ([]byte, error) {
-		return nil, fault.Usage(Problems{{File: name, Line: line, Message: message, Hint: hint}})
+	refuse := func(line int, message, hint string) error {
+		return fault.Usage(Problems{{File: name, Line: line, Message: message, Hint: hint}})
 	}
 	if len(data) > maxFileSize {
-		return refuse(0, "the file is larger than 1 MiB", "check that this is the right file")
+		return nil, refuse(0, "the file is larger than 1 MiB", "check that this is the right file")
 	}
 	if order := utf16Order(data); order != nil {
 		if len(data)%2 != 0 {
-			return refuse(0, "the file looks like UTF-16 but ends in the middle of a character", "save it again as UTF-8")
+			return nil, refuse(0, "the file looks like UTF-16 but ends in the middle of a character", "save it again as UTF-8")
 		}
 		units := make([]uint16, len(data)/2)
 		for i := range units {
@@ -58,11 +58,11 @@ func Decode(name string, data []byte) ([]byte, error) {
 	for line := range bytes.Lines(data) {
 		number++
 		if i := bytes.IndexFunc(line, isBinary); i >= 0 {
-			return refuse(number, fmt.Sprintf("the file is not plain text: it holds the control character %#02x", line[i]),
+			return nil, refuse(number, fmt.Sprintf("the file is not plain text: it holds the control character %#02x", line[i]),
 				"check that this is the right file, and save it as UTF-8")
 		}
 		if !utf8.Valid(line) {
-			return refuse(number, "the text is neither UTF-8 nor UTF-16", "save the file as UTF-8")
+			return nil, refuse(number, "the text is neither UTF-8 nor UTF-16", "save the file as UTF-8")
 		}
 	}
 	return data, nil

@@ -131,7 +131,7 @@ type summed struct {
 
 func (s summed) Read(p []byte) (int, error) {
 	n, err := s.from.Read(p)
-	if s.sum.Write(p[:n]); err == io.EOF && hex.EncodeToString(s.sum.Sum(nil)) != s.want {
+	if s.sum.Write(p[:n]); errors.Is(err, io.EOF) && hex.EncodeToString(s.sum.Sum(nil)) != s.want {
 		err = errors.New("it is not the one that was offered")
 	}
 	return n, err
