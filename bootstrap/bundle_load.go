@@ -114,7 +114,8 @@ func importImages(ctx context.Context, s *supply.Supply, store engine.Engine, im
 		if store.Name() == "docker" && image.Purpose != bundle.Bootstrap && !supply.IsLocalOnly(image.Name) {
 			continue
 		}
-		if err := s.Image(ctx, store, image.Name); err != nil {
+		// Not as an engine.Unpacker: these images may be meant for a push, which needs their packed layers.
+		if err := s.Image(ctx, struct{ engine.Images }{store}, image.Name); err != nil {
 			return err
 		}
 		plan.Infof(ctx, "imported %s into %s", image.Name, store.Name())

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	containerd "github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/core/images"
 	ctrarchive "github.com/containerd/containerd/v2/core/images/archive"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs"
@@ -57,12 +58,17 @@ func fromContainerd(c *containerd.Client) Exporter {
 	return func(ctx context.Context, ref, arch string) (io.ReadCloser, error) {
 		for _, namespace := range []string{"k8s.io", namespaces.Default} {
 			ctx := namespaces.WithNamespace(ctx, namespace)
-			if _, err := c.ImageService().Get(ctx, ref); errdefs.IsNotFound(err) {
+			image, err := c.ImageService().Get(ctx, ref)
+			if errdefs.IsNotFound(err) {
 				continue
 			} else if err != nil {
 				return nil, fmt.Errorf("export %s from containerd: %w", ref, err)
 			}
 			platform := platforms.OnlyStrict(platforms.Platform{OS: "linux", Architecture: arch})
+			// A node may keep its layers only unpacked.
+			if _, _, _, missing, err := images.Check(ctx, c.ContentStore(), image.Target, platform); err == nil && len(missing) > 0 {
+				continue
+			}
 			r, w := io.Pipe()
 			go func() {
 				_ = w.CloseWithError(c.Export(ctx, w, ctrarchive.WithImage(c.ImageService(), ref), ctrarchive.WithPlatform(platform)))
