@@ -62,9 +62,16 @@ func TestCalico(t *testing.T) {
 	managers, err := s.lab.KubectlInput(s.ctx, string(text), "get", "-f", "-", "--show-managed-fields", "-o",
 		`jsonpath={range .items[*]}{.metadata.managedFields[?(@.operation=="Apply")].manager};{end}`)
 	s.ok(err)
-	if objects := strings.Count(string(text), "\nkind: "); managers != strings.Repeat("bootstrap;", objects) {
-		s.Fatalf("the managers of the %d objects are %s", objects, managers)
+	var want string
+	for line := range strings.Lines(string(text)) {
+		// A ServiceAccount that is only a name has no field to manage.
+		if line == "kind: ServiceAccount\n" {
+			want += ";"
+		} else if strings.HasPrefix(line, "kind: ") {
+			want += "bootstrap;"
+		}
 	}
+	s.equal("the objects' managers", managers, want)
 }
 
 // busyboxNamed returns an archive that holds the lab's test image under each of the names.
