@@ -61,7 +61,7 @@ func TestAnyOrder(t *testing.T) {
 		var elected *lab.Host
 		s.eventually("an election", func() error {
 			for range 100 {
-				for _, h := range s.lab.Hosts(lab.Master) {
+				for _, h := range []*lab.Host{one, two, three} {
 					if strings.Contains(runs[h].Progress(), "was elected") {
 						elected = h
 						return nil
