@@ -98,7 +98,7 @@ func restartOnHost(kind Kind, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("open the image's root: %w", err)
 	}
-	defer unix.Close(root)
+	defer func() { _ = unix.Close(root) }()
 	env = mergeEnv(env, "PATH="+withHostPath(os.Getenv("PATH")), fmt.Sprintf("%s=%d %d %d", enteredVar, os.Getpid(), kind, root))
 	return onHostThread(true, func() error {
 		return fmt.Errorf("start over on the host: %w", unix.Exec(executable(), append([]string{os.Args[0]}, args...), env))

@@ -162,7 +162,7 @@ func TestAllFaultsAtOnce(t *testing.T) {
 	var got []string
 	for _, p := range faultsOf(t, `masters:
   - {id: 1, address: 10.0.0.11}
-  - {id: 1, addres: 10.0.0.12}
+  - {id: 1, addrss: 10.0.0.12}
   - id: three
     address: 10.0.0.11
 kubernetes:
@@ -177,7 +177,7 @@ kubernetesVersion: v1.34.3
 `) {
 		got = append(got, fmt.Sprint(p.Line, " ", p.Field))
 	}
-	want := []string{"3 masters[1].addres", "3 masters[1].id", "4 masters[2].id", "5 masters[2].address", "7 kubernetes.version",
+	want := []string{"3 masters[1].addrss", "3 masters[1].id", "4 masters[2].id", "5 masters[2].address", "7 kubernetes.version",
 		"8 kubernetes.podSubnet", "10 kubernetes.dnsDomain", "14 ClusterConfiguration.kubernetesVersion"}
 	if !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
