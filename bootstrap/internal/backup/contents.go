@@ -52,7 +52,7 @@ func Examine(ctx context.Context, o Opened, scratch string, keys Keys) (c Conten
 				c.Record = &record
 			}
 		case configMaps + roster.Namespace + "/" + roster.Name:
-			c.HasRoster = true
+			c.HasRoster = !roster.IsPending(value)
 		case configMaps + "kube-system/kube-root-ca.crt", configMaps + "kube-system/extension-apiserver-authentication":
 			c.authorities = append(c.authorities, value)
 		}

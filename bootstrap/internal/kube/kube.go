@@ -89,15 +89,18 @@ func (c *Client) Ready(ctx context.Context) error {
 	return err
 }
 
-// Roster returns the published roster, or nil. It is published last, so it also says that the
-// cluster-wide phases have finished.
+// Roster returns the published roster, or nil if there is none but a pending one. It is published last,
+// so it also says that the cluster-wide phases have finished.
 func (c *Client) Roster(ctx context.Context) (*roster.Roster, error) {
 	cm, err := orNil(c.CoreV1().ConfigMaps(roster.Namespace).Get(ctx, roster.Name, metav1.GetOptions{}))
 	if err != nil || cm == nil {
 		return nil, err
 	}
 	r, err := roster.Decode(cm)
-	return &r, err
+	if err != nil || r.Pending {
+		return nil, err
+	}
+	return &r, nil
 }
 
 // Node returns a Node, or nil.

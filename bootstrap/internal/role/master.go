@@ -117,8 +117,8 @@ func (r *run) clusterStep() plan.Step {
 						return err
 					}
 					plan.Infof(ctx, "this master was elected to do it")
-					if restoredAsItIs(r.current()) {
-						return plan.Permanent(r.publishRoster(ctx))
+					if inc := r.current().Host.Incarnation; inc != nil && inc.Restore != nil {
+						return plan.Permanent(r.setUpRestored(ctx))
 					}
 					return plan.Permanent(r.setUpCluster(ctx, hostfiles.InitConfig))
 				})
@@ -137,17 +137,13 @@ func (r *run) setUpCluster(ctx context.Context, config string) error {
 	if err != nil {
 		return err
 	}
-	published, err := hostfiles.Roster(self).Objects()
-	if err != nil {
-		return err
-	}
 	if err := r.apply(ctx, "the pod network", network); err != nil {
 		return err
 	}
 	if err := r.project.Kubeadm(ctx, kubeadm.ClusterWide(self.Cluster, config)); err != nil {
 		return err
 	}
-	return r.apply(ctx, "the list of masters", published)
+	return r.publishRoster(ctx, hostfiles.Roster(self))
 }
 
 func (r *run) apply(ctx context.Context, what string, objects []*unstructured.Unstructured) error {

@@ -13,6 +13,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/member"
 	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/roster"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/supply"
@@ -77,8 +78,22 @@ func restoredAsItIs(self state.Self) bool {
 	return inc != nil && inc.Restore != nil && inc.Restore.SameSpec
 }
 
-func (r *run) publishRoster(ctx context.Context) error {
-	published, err := hostfiles.Roster(r.current()).Objects()
+// setUpRestored sets up a restored cluster, which shows the list of masters of the snapshot's incarnation.
+func (r *run) setUpRestored(ctx context.Context) error {
+	if restoredAsItIs(r.current()) {
+		return r.publishRoster(ctx, hostfiles.Roster(r.current()))
+	}
+	// kubeadm goes through the proxy, which refuses that list.
+	pending := hostfiles.Roster(r.current())
+	pending.Pending = true
+	if err := r.publishRoster(ctx, pending); err != nil {
+		return err
+	}
+	return r.setUpCluster(ctx, hostfiles.InitConfig)
+}
+
+func (r *run) publishRoster(ctx context.Context, list roster.Roster) error {
+	published, err := list.Objects()
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 package roster
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -39,7 +40,12 @@ type Roster struct {
 	Incarnation string   `json:"incarnation"`
 	// Lineage lists the incarnations that this one succeeds by restore.
 	Lineage []string `json:"lineage,omitempty"`
+	// Pending marks a roster that is there only to let the proxies through while the cluster is set up.
+	Pending bool `json:"pending,omitempty"`
 }
+
+// IsPending reads Pending from the ConfigMap as an API server has stored it in etcd.
+func IsPending(stored []byte) bool { return bytes.Contains(stored, []byte(`"pending":true`)) }
 
 // Succeeds reports whether r's incarnation descends from the given one by restore.
 func (r Roster) Succeeds(incarnation string) bool { return slices.Contains(r.Lineage, incarnation) }

@@ -55,3 +55,15 @@ func TestDecode(t *testing.T) {
 		t.Error("a roster without masters was encoded")
 	}
 }
+
+func TestIsPendingReadsWhatAnAPIServerStores(t *testing.T) {
+	for _, pending := range []bool{false, true} {
+		cm, err := Roster{Masters: []string{"a:1"}, Pending: pending}.ConfigMap()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if stored, err := cm.Marshal(); err != nil || IsPending(stored) != pending {
+			t.Errorf("pending is %t in %q, %v", pending, stored, err)
+		}
+	}
+}
