@@ -5,7 +5,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,6 +17,8 @@ import (
 	"example.com/bootstrap/bootstrap/internal/defrag"
 	"example.com/bootstrap/bootstrap/internal/etcd"
 	"example.com/bootstrap/bootstrap/internal/member"
+	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/renewal"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
@@ -90,9 +94,23 @@ func collect(ctx context.Context, self state.Self, release string) []byte {
 	p := new(page)
 	p.gauge("info", "Who this host is.", 1, "cluster", self.Cluster.Name, "role", string(self.Host.Role), "id", strconv.Itoa(self.Host.ID),
 		"incarnation", self.Host.Incarnation.Name(), "release", release)
+	p.certificates(renewal.Inventory(self))
 	p.member(ctx, self)
 	p.backups(ctx, self)
 	return p.Bytes()
+}
+
+// certificates gives each file one sample, though a bundle of CAs is listed once for each.
+func (p *page) certificates(list []peers.Certificate) {
+	ends := map[string]int64{}
+	for _, c := range list {
+		if earliest, seen := ends[c.File]; !seen || seconds(c.Ends) < earliest {
+			ends[c.File] = seconds(c.Ends)
+		}
+	}
+	for _, file := range slices.Sorted(maps.Keys(ends)) {
+		p.gauge("certificate_end_timestamp_seconds", "The earliest end in the file's chain, or 0 if it can't be read.", ends[file], "file", file)
+	}
 }
 
 func (p *page) member(ctx context.Context, self state.Self) {

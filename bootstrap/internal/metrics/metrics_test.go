@@ -1,0 +1,22 @@
+package metrics
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/peers"
+)
+
+func TestEachFileHasOneSampleWithItsEarliestEnd(t *testing.T) {
+	p := new(page)
+	p.certificates([]peers.Certificate{
+		{File: "ca.crt", Ends: time.Unix(300, 0)}, {File: `un"readable`}, {File: "ca.crt", Ends: time.Unix(200, 0)}, {File: "ca.crt", Ends: time.Unix(400, 0)},
+	})
+	const want = `bootstrap_certificate_end_timestamp_seconds{file="ca.crt"} 200
+bootstrap_certificate_end_timestamp_seconds{file="un\"readable"} 0
+`
+	if _, samples, _ := strings.Cut(p.String(), " gauge\n"); samples != want {
+		t.Errorf("got:\n%s", p)
+	}
+}
