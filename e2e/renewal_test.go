@@ -75,7 +75,8 @@ func TestRenewal(t *testing.T) {
 						}
 					}
 				}
-				if pending == nil && (leaves != 10+3*2 || !report.OK) {
+				// The master has kubeadm's seven, its agent's and etcd's client. An etcd host has its agent's and its member's.
+				if pending == nil && (leaves != 7+2+3*2 || !report.OK) {
 					pending = fmt.Errorf("%d leaves, problems %q", leaves, report.Problems)
 				}
 				if pending != nil {
