@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -59,20 +60,19 @@ func TrimLogs(logDir string) error {
 	return err
 }
 
-// trimLog truncates in place, because the shim keeps the file open for appending. It does so before
-// writing the older part, so that it frees space on a full disk. A line written between the read and
-// the truncation is lost.
+// trimLog cuts in place, because the shim keeps the file open for appending. It does so before writing
+// the older part, so that it frees space on a full disk. A line may span the two files.
 func trimLog(path string) error {
-	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() <= maxLogBytes {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if err != nil {
+		return fmt.Errorf("trim log: %w", err)
 	}
-	tail, err := readTail(path)
-	if err == nil {
-		err = os.Truncate(path, 0)
-	}
-	if err == nil {
-		err = os.WriteFile(path+olderSuffix, tail, 0o600)
+	defer file.Close()
+	older, err := cutHead(file)
+	if err == nil && older != nil {
+		err = os.WriteFile(path+olderSuffix, older, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("trim log: %w", err)
@@ -80,7 +80,26 @@ func trimLog(path string) error {
 	return nil
 }
 
-// readTail returns about the last maxLogBytes of a file, from the start of a line.
+// cutHead shortens a log that is too long, and returns the end of what it removed. It leaves the file locked.
+func cutHead(file *os.File) ([]byte, error) {
+	const block = 64 << 10
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil || info.Size() <= maxLogBytes {
+		return nil, err
+	}
+	cut := (info.Size() - 1) / block * block
+	older, err := readBefore(file, cut)
+	if err != nil || collapse(file, cut) == nil {
+		return older, err
+	}
+	// On other file systems, a line that is written between these two calls is lost.
+	rest, err := io.ReadAll(io.NewSectionReader(file, cut, maxLogBytes))
+	return append(older, rest...), errors.Join(err, file.Truncate(0))
+}
+
 func readTail(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -91,11 +110,13 @@ func readTail(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	offset := max(info.Size()-maxLogBytes, 0)
-	if _, err := file.Seek(offset, io.SeekStart); err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(file)
+	return readBefore(file, info.Size())
+}
+
+// readBefore returns about the last maxLogBytes before end, from the start of a line.
+func readBefore(file *os.File, end int64) ([]byte, error) {
+	offset := max(end-maxLogBytes, 0)
+	data, err := io.ReadAll(io.NewSectionReader(file, offset, end-offset))
 	if offset > 0 {
 		data = data[bytes.IndexByte(data, '\n')+1:]
 	}

@@ -24,11 +24,14 @@ func TestTrimLogsUnderAWriter(t *testing.T) {
 	if _, err := shim.WriteString("after\n"); err != nil {
 		t.Fatal(err)
 	}
-	if data, err := os.ReadFile(e.logPath("etcd")); err != nil || string(data) != "after\n" {
-		t.Errorf("the log holds %d bytes, %v", len(data), err)
+	newer, err := os.ReadFile(e.logPath("etcd"))
+	if err != nil || len(newer) > maxLogBytes/100 {
+		t.Errorf("the log holds %d bytes, %v", len(newer), err)
 	}
-	if data, err := os.ReadFile(e.logPath("etcd") + olderSuffix); err != nil || len(data) > maxLogBytes || !strings.HasPrefix(string(data), line) {
-		t.Errorf("the older part holds %d bytes or starts mid-line, %v", len(data), err)
+	older, err := os.ReadFile(e.logPath("etcd") + olderSuffix)
+	if both := string(older) + string(newer); err != nil || len(both) < maxLogBytes*99/100 || len(both) > maxLogBytes*101/100 ||
+		both != strings.Repeat(line, len(both)/len(line))+"before\nafter\n" {
+		t.Errorf("the two parts hold %d bytes, or not whole lines, %v", len(both), err)
 	}
 	if got, err := e.Logs(t.Context(), "etcd", 2); err != nil || got != "before\nafter\n" {
 		t.Errorf("Logs = %q, %v", got, err)
