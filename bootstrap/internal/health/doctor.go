@@ -63,8 +63,7 @@ func Diagnose(ctx context.Context, env role.Env, self state.Self, hasRole bool) 
 		if _, ok := env.Machine.IsLocal(ctx, self.Host.Address.String()); !ok {
 			d.add(host.Error, "address", fmt.Errorf("this host no longer has its address, %s", self.Host.Address), "give it that address again")
 		}
-		d.workloads(ctx, env, self)
-		d.etcd(ctx, self)
+		d.workloads(ctx, env, self, d.etcd(ctx, self))
 		d.node(ctx, env, self)
 		d.certificates(self, time.Now())
 		d.agents(ctx, env, self)
@@ -74,7 +73,7 @@ func Diagnose(ctx context.Context, env role.Env, self state.Self, hasRole bool) 
 	return d
 }
 
-func (d *Diagnosis) workloads(ctx context.Context, env role.Env, self state.Self) {
+func (d *Diagnosis) workloads(ctx context.Context, env role.Env, self state.Self, etcdServes bool) {
 	project, err := workload.Load(ctx, self, env.Engines)
 	if err != nil {
 		d.add(host.Error, "containers", err, "mend "+state.OverrideFile)
@@ -94,27 +93,31 @@ func (d *Diagnosis) workloads(ctx context.Context, env role.Env, self state.Self
 		service := project.Service(c.Name)
 		current, err := service.Current(ctx)
 		if err == nil && !current {
-			err = service.Explain(ctx, fmt.Errorf("%s does not run as the Compose project describes it", c.Name))
+			err = service.Quote(ctx, fmt.Errorf("%s does not run as the Compose project describes it", c.Name))
+		} else if err == nil && c.Name == workload.Etcd && !etcdServes {
+			d.add(host.Error, "containers", service.Quote(ctx, errors.New("etcd is started but does not serve")), "mend what those lines say")
 		}
 		d.add(host.Error, "containers", err, rerun)
 	}
 }
 
-func (d *Diagnosis) etcd(ctx context.Context, self state.Self) {
+// etcd reports whether this host's member serves.
+func (d *Diagnosis) etcd(ctx context.Context, self state.Self) (serves bool) {
 	me, isMember := self.Member()
 	if !isMember {
-		return
+		return false
 	}
 	d.add(host.Error, "etcd", member.CheckDisk(self), "")
 	if disk, err := member.ReadDisk(self); err != nil || !disk.HasData {
 		d.add(host.Error, "etcd", errors.Join(err, errors.New(self.Cluster.Etcd.DataDir+" holds no data")), rerun)
-		return
+		return false
 	}
 	config, err := member.TLS(self)
 	if err == nil {
 		err = member.Healthy(ctx, config, me.ClientURL())
 	}
 	d.add(host.Error, "etcd", err, "`bootstrap status` says whether the other members are up")
+	return err == nil
 }
 
 func (d *Diagnosis) node(ctx context.Context, env role.Env, self state.Self) {

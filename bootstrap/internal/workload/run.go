@@ -92,8 +92,19 @@ func (s Service) Explain(ctx context.Context, err error) error {
 	if st, inspectErr := e.Inspect(ctx, s.Name); inspectErr != nil || st.Running || !st.Exists {
 		return err
 	}
-	logs, _ := e.Logs(ctx, s.Name, logLines)
-	return fmt.Errorf("%w; the %s container has stopped, and its last lines were:\n%s", err, s.Name, Indent(logs))
+	return s.Quote(ctx, fmt.Errorf("%w; the %s container has stopped", err, s.Name))
+}
+
+// Quote adds the container's last output to err in any case. One that keeps crashing runs at times.
+func (s Service) Quote(ctx context.Context, err error) error {
+	e, openErr := s.project.Engine(ctx)
+	if openErr != nil {
+		return err
+	}
+	if logs, _ := e.Logs(ctx, s.Name, logLines); logs != "" {
+		return fmt.Errorf("%w, and its last lines were:\n%s", err, Indent(logs))
+	}
+	return err
 }
 
 // Indent sets a program's output off from our own text.
