@@ -54,5 +54,11 @@ func Refused(err error) bool {
 	return errors.As(err, &e) && e.Status == http.StatusForbidden || errors.As(err, new(refusal))
 }
 
+// Busy reports whether a call was answered with ErrBusy.
+func Busy(err error) bool {
+	var e *Error
+	return errors.As(err, &e) && e.Status == http.StatusTooManyRequests
+}
+
 // ErrBusy is an operation's way to say "retry later".
 var ErrBusy = errors.New("this master is busy with other joins; retry later")

@@ -95,13 +95,17 @@ func handle[Request, Response any](s *Server, route Route[Request, Response], se
 	s.mux.HandleFunc("POST "+route.Path, func(w http.ResponseWriter, r *http.Request) {
 		peer, _ := netip.ParseAddrPort(r.RemoteAddr)
 		caller, limit := Caller{Address: peer.Addr().Unmap()}, int64(maxTokenBody)
-		if !route.ByToken {
+		if route.ByToken {
+			// It would stay open outside the lobby.
+			w.Header().Set("Connection", "close")
+		} else {
 			var denied *Error
 			if caller.Identity, denied = authorize(s, route, r); denied != nil {
 				reply(w, denied.Status, denied)
 				return
 			}
 			caller.Certificate, limit = r.TLS.PeerCertificates[0], maxBody
+			usher(r.Context())
 		}
 		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Now().Add(readTimeout))
@@ -112,6 +116,7 @@ func handle[Request, Response any](s *Server, route Route[Request, Response], se
 			return
 		}
 		_ = control.SetReadDeadline(time.Time{})
+		usher(r.Context())
 		if err := serve(w, r, caller, request); err != nil {
 			reply(w, statusOf(err), Error{Message: err.Error(), Hint: fault.Hint(err)})
 		}
@@ -174,11 +179,12 @@ func (s *Server) Serve(ctx context.Context, l net.Listener) error {
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    maxTokenBody,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ConnContext:       withGuest,
 		// A failed handshake is the caller's to report.
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	err := server.Serve(tls.NewListener(l, &tls.Config{
+	err := server.Serve(tls.NewListener(newLobby(l, lobbySize, lobbyPatience), &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 			trust, err := s.trust()

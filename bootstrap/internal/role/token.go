@@ -19,6 +19,9 @@ import (
 	"example.com/bootstrap/internal/fault"
 )
 
+// busyPause is the most that a host stays away when masters tell it to retry later.
+const busyPause = 3 * time.Second
+
 // redeem presents the token to one master after another until one answers or refuses.
 func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, request peers.JoinRequest) (response peers.JoinResponse, err error) {
 	request.Token, request.Role = token.Encode(), token.Role
@@ -36,7 +39,7 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 	var strangers doubt
 	err = plan.Wait(ctx, "a master to take the token", func(ctx context.Context) error {
 		var causes []string
-		ours, foreign := false, false
+		ours, foreign, busy := false, false, false
 		for _, address := range addresses {
 			var err error
 			if response, err = env.Network.Join(ctx, token.CAPin, address, request); err == nil {
@@ -45,6 +48,7 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 				return plan.Permanent(fmt.Errorf("the master at %s refused: %w", address, err))
 			}
 			ours = ours || errors.As(err, new(*agent.Error))
+			busy = busy || agent.Busy(err)
 			foreign = foreign || errors.Is(err, agent.ErrOtherCA) || errors.Is(err, agent.ErrNotMaster)
 			causes = append(causes, fmt.Sprintf("%s: %v", address, err))
 		}
@@ -55,6 +59,13 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 				"use a token of the cluster that runs at these addresses"))
 		}
 		strangers.clear()
+		if busy {
+			// A crowd that asked again at once would keep the masters at handshakes and not at joins.
+			select {
+			case <-ctx.Done():
+			case <-time.After(rand.N(busyPause)):
+			}
+		}
 		return err
 	})
 	return response, err
