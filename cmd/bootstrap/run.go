@@ -12,6 +12,7 @@ import (
 
 	"example.com/bootstrap/bootstrap"
 	"example.com/bootstrap/internal/fault"
+	"example.com/bootstrap/internal/resident"
 )
 
 // world is what a command gets from its process.
@@ -35,6 +36,8 @@ type command struct {
 	onHost bool
 	// hidden commands are the ones that users don't type.
 	hidden bool
+	// service commands run until they are stopped.
+	service bool
 	// setup declares the flags and returns the action that reads them.
 	setup func(*call) action
 }
@@ -91,6 +94,9 @@ func dispatch(ctx context.Context, args []string, w world, progress *progress) e
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("timed out after %s", c.timeout))
 		defer cancel()
+	}
+	if cmd.service {
+		go resident.Keep(ctx)
 	}
 	return act(ctx)
 }

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -128,7 +127,6 @@ func route(ctx context.Context, subnets []netip.Prefix, up uplink, log *slog.Log
 		defer close(stopped)
 		network.Run(ctx)
 	}()
-	debug.FreeOSMemory() // an idle process would keep its start-up garbage for minutes
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
