@@ -19,6 +19,15 @@ func (e HeldError) Error() string { return e.Holder + " is at it" }
 // ErrLeaseLost ends the work of a holder that could not renew its lease.
 var ErrLeaseLost = errors.New("the lease in etcd ran out")
 
+// AwaitRelease returns once nobody holds key, or after a few seconds.
+func (c *Client) AwaitRelease(ctx context.Context, key string) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if holder, revision, _ := c.Read(ctx, key); holder != nil {
+		<-c.Watch(ctx, key, clientv3.WithRev(revision+1), clientv3.WithFilterPut())
+	}
+}
+
 // WithLease runs work while holding key, or returns a HeldError at once. A holder that is cut off
 // can overlap with the next, so work must be safe to repeat.
 func (c *Client) WithLease(ctx context.Context, key, holder string, work func(context.Context) error) error {

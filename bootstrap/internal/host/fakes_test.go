@@ -85,6 +85,9 @@ func (m *machine) Enable(_ context.Context, u string) error {
 }
 
 func (m *machine) Disable(_ context.Context, u string) error {
+	if err := m.h.remove(wantsDir + "/" + u); err != nil {
+		return err
+	}
 	return m.update("disable", u, func(u *systemd.Unit) { u.Disabled = true })
 }
 

@@ -36,10 +36,7 @@ func (h *Host) KubeletUnit(binDir string) plan.Step {
 			if renderErr != nil {
 				return renderErr
 			}
-			if err := h.claim(files...); err != nil {
-				return err
-			}
-			return h.Enable(ctx, kubeletUnit)
+			return h.installUnit(ctx, kubeletUnit, func() error { return h.claim(files...) })
 		},
 	}
 }

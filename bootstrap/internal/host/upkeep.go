@@ -29,10 +29,7 @@ func (h *Host) UpkeepUnit(binDir string) plan.Step {
 			return err == nil && u.Active && !u.Disabled, err
 		},
 		Do: func(ctx context.Context) error {
-			if err := h.write(unit); err != nil {
-				return err
-			}
-			if err := h.Enable(ctx, upkeepUnit); err != nil {
+			if err := h.installUnit(ctx, upkeepUnit, func() error { return h.write(unit) }); err != nil {
 				return err
 			}
 			return h.Restart(ctx, upkeepUnit)

@@ -13,8 +13,9 @@ const (
 	firstPoll = 50 * time.Millisecond
 	lastPoll  = 500 * time.Millisecond
 	// A wait says nothing at first, then names each new cause, and repeats itself now and then.
-	quietFor    = 2 * time.Second
-	repeatAfter = 30 * time.Second
+	quietFor     = 2 * time.Second
+	repeatAfter  = 30 * time.Second
+	explainBound = 10 * time.Second
 )
 
 type permanent struct{ error }
@@ -32,10 +33,22 @@ func Permanent(err error) error {
 // Wait calls check until it returns nil or a Permanent error, or ctx ends. It reports what it awaits
 // and why, and its error keeps the last cause that check gave.
 func Wait(ctx context.Context, what string, check func(context.Context) error) error {
+	return WaitExplained(ctx, what, check, func(_ context.Context, err error) error { return err })
+}
+
+// WaitExplained is Wait for causes that take work to explain, as by reading logs. It calls explain only
+// when it has something to say, and with a context that has not ended.
+func WaitExplained(ctx context.Context, what string, check func(context.Context) error, explain func(context.Context, error) error) error {
 	var (
 		last, told error
-		toldAt     = time.Now()
+		lookedAt   = time.Now()
+		toldAt     = lookedAt
 	)
+	explained := func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), explainBound)
+		defer cancel()
+		return explain(ctx, last)
+	}
 	for pause := firstPoll; ; pause = min(pause*5/4, lastPoll) {
 		err := check(ctx)
 		if err == nil {
@@ -48,14 +61,16 @@ func Wait(ctx context.Context, what string, check func(context.Context) error) e
 		if ctx.Err() == nil || last == nil {
 			last = err
 		}
-		quiet := time.Since(toldAt)
-		if quiet > repeatAfter || quiet > quietFor && (told == nil || told.Error() != last.Error()) {
-			emit(ctx, Event{Kind: Waiting, Message: fmt.Sprintf("waiting for %s: %v", what, last), Hint: fault.Hint(last)})
-			told, toldAt = last, time.Now()
+		if time.Since(lookedAt) > quietFor {
+			cause := explained()
+			if lookedAt = time.Now(); told == nil || told.Error() != cause.Error() || time.Since(toldAt) > repeatAfter {
+				emit(ctx, Event{Kind: Waiting, Message: fmt.Sprintf("waiting for %s: %v", what, cause), Hint: fault.Hint(cause)})
+				told, toldAt = cause, lookedAt
+			}
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("%w while waiting for %s: %w", context.Cause(ctx), what, last)
+			return fmt.Errorf("%w while waiting for %s: %w", context.Cause(ctx), what, explained())
 		case <-time.After(pause):
 		}
 	}

@@ -2,6 +2,7 @@ package role
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/agent"
 	"example.com/bootstrap/bootstrap/internal/engine"
+	"example.com/bootstrap/bootstrap/internal/etcd"
 	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/kube"
 	"example.com/bootstrap/bootstrap/internal/launch"
@@ -175,7 +177,12 @@ func (network) Elect(ctx context.Context, self state.Self, work func(context.Con
 		return err
 	}
 	defer client.Close()
-	return client.WithLease(ctx, member.InitLease, self.Host.Identity().String(), work)
+	err = client.WithLease(ctx, member.InitLease, self.Host.Identity().String(), work)
+	if errors.As(err, new(etcd.HeldError)) {
+		// Asking again costs several handshakes, and is of no use before this.
+		client.AwaitRelease(ctx, member.InitLease)
+	}
+	return err
 }
 
 func (network) API(hostPort string, ca []byte, user pki.Pair) (API, error) {

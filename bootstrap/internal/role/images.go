@@ -28,7 +28,15 @@ func (r *run) laterImages() []string {
 	if c.Network.Plugin == spec.Flannel {
 		refs = append(refs, c.Image)
 	}
-	return slices.Concat(refs, []string{supply.Release(c).CoreDNS()}, r.supply.ExtraImages())
+	return append(refs, r.supply.ExtraImages()...)
+}
+
+// dnsImage is needed last: CoreDNS is placed only on a node that is Ready.
+func dnsImage(self state.Self) string { return supply.Release(self.Cluster).CoreDNS() }
+
+// nodeImages lists all that a node's containerd must hold, the most urgent first.
+func (r *run) nodeImages() []string {
+	return slices.Concat(firstImages(r.current()), r.laterImages(), []string{dnsImage(r.current())})
 }
 
 // allImages lists what a bundle must hold for this host.
@@ -39,7 +47,7 @@ func (r *run) allImages() []string {
 		refs = append(refs, supply.EtcdImage(self.Cluster))
 	}
 	if self.Host.Role != spec.EtcdRole {
-		refs = slices.Concat(refs, firstImages(self), r.laterImages())
+		refs = append(refs, r.nodeImages()...)
 	}
 	slices.Sort(refs)
 	return slices.Compact(refs)

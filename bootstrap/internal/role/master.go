@@ -85,7 +85,7 @@ func (r *run) awaitAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return plan.Wait(ctx, "this master's API server", func(ctx context.Context) error { return r.explainKubelet(ctx, api.Ready(ctx)) })
+	return plan.WaitExplained(ctx, "this master's API server", api.Ready, r.explainKubelet)
 }
 
 // clusterStep does, on one master, what the cluster needs once. The others wait, and take over if it dies.
@@ -181,15 +181,15 @@ func (r *run) markStep() plan.Step {
 			if err != nil {
 				return err
 			}
-			if err := plan.Wait(ctx, "the kubelet to register", func(ctx context.Context) error {
+			if err := plan.WaitExplained(ctx, "the kubelet to register", func(ctx context.Context) error {
 				node, err := api.Node(ctx, self.Host.Name)
 				if err == nil && node == nil {
 					err = errors.New("there is no Node " + self.Host.Name + " yet")
 				} else if err == nil && annotates {
 					err = api.Annotate(ctx, self.Host.Name, socketAnnotation, "unix://"+host.ContainerdSocket)
 				}
-				return r.explainKubelet(ctx, err)
-			}); err != nil {
+				return err
+			}, r.explainKubelet); err != nil {
 				return err
 			}
 			taints, err := kubeadm.MasterTaints(self.Cluster)

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
@@ -33,14 +32,20 @@ const kubelet = "kubelet.service"
 func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
 	self := r.current()
 	_, resolver := r.Machine.Resolver(r.needs)
+	// A master's CPU goes to etcd first. A worker's is free while containerd restarts.
+	programsAfter := imports
+	if self.Host.Role == spec.Worker {
+		programsAfter = "record"
+	}
 	steps := []plan.Step{
 		resolver.After("record"),
 		r.endpointStep().After("record"),
 		r.imageStep("images", workload.Containerd, firstImages(self)...).After(imports),
 		r.sandboxStep().After("images"),
-		r.programsStep("programs", "kubeadm", "kubelet").After(imports),
+		r.programsStep("programs", "kubeadm", "kubelet").After(programsAfter),
 		r.Machine.KubeletUnit(state.BinDir).After("programs", "binary"),
 		r.imageStep("pod-images", workload.Containerd, r.laterImages()...).After("images"),
+		r.imageStep("dns-image", workload.Containerd, dnsImage(self)).After("pod-images"),
 	}
 	beforeKubeadm := append([]string{host.StepResolver, host.StepKubeletUnit, "endpoint", "sandbox", workload.Proxy}, prepared...)
 	// The proxy is told the host's incarnation, which a master knows once it has registered.
@@ -58,7 +63,7 @@ func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
 		r.replacedUnitStep("proxy-unit", state.ProxyUnit).After("proxy-config", "own-image", "compose"),
 		r.serviceStep(workload.Proxy).After("proxy-unit"),
 	)
-	works := plan.Step{Name: "node", Do: r.awaitNode}.After("kubelet", "pod-images")
+	works := plan.Step{Name: "node", Do: r.awaitNode}.After("kubelet", "dns-image")
 	if self.Host.Role == spec.Worker {
 		return append(steps, r.kubeadmStep("join the cluster with kubeadm", r.joinWorker).After(beforeKubeadm...).After("pod-images"), r.kubeletStep(), works)
 	}
@@ -69,7 +74,7 @@ func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
 		r.kubeconfigStep().After("kubeadm"),
 		r.reconfigureStep().After("kubelet"),
 		plan.Step{Name: "api-server", Do: r.awaitAPIServer}.After("reconfigure"),
-		r.clusterStep().After("api-server", "pod-images"),
+		r.clusterStep().After("api-server", "dns-image"),
 		r.markStep().After("api-server"),
 		works.After("cluster", "mark"),
 	)
@@ -231,55 +236,6 @@ func (r *run) kubeletStep() plan.Step {
 		Done: func(ctx context.Context) (bool, error) { return r.Machine.Active(ctx, kubelet) },
 		Do:   func(ctx context.Context) error { return r.Machine.Start(ctx, kubelet) },
 	}
-}
-
-// explainKubelet adds the last lines of a kubelet that is down, or of a control plane pod that crashed.
-func (r *run) explainKubelet(ctx context.Context, err error) error {
-	if err == nil {
-		return nil
-	}
-	ctx = context.WithoutCancel(ctx)
-	if logs := r.Machine.FailedPodLogs(ctx, "kube-", 8); logs != "" {
-		return fmt.Errorf("%w\n%s", err, workload.Indent(logs))
-	}
-	if active, _ := r.Machine.Active(ctx, kubelet); !active {
-		if journal := r.Machine.Journal(ctx, kubelet, 8); journal != "" {
-			return fmt.Errorf("%w; the kubelet is not running, and its last lines were:\n%s", err, workload.Indent(journal))
-		}
-	}
-	return err
-}
-
-// awaitNode asks with the kubelet's own credential through the node's proxy, which proves both.
-func (r *run) awaitNode(ctx context.Context) error {
-	self := r.current()
-	return plan.Wait(ctx, "node "+self.Host.Name, func(ctx context.Context) error {
-		return r.project.Service(workload.Proxy).Explain(ctx, r.explainKubelet(ctx, NodeWorks(ctx, r.Network, self)))
-	})
-}
-
-// NodeWorks checks once that this host's node works.
-func NodeWorks(ctx context.Context, network Network, self state.Self) error {
-	pair, err := os.ReadFile(self.Root.Path(kubeadm.KubeletCert))
-	if err != nil {
-		return err
-	}
-	machineID, err := os.ReadFile(self.Root.Path("/etc/machine-id"))
-	if err != nil {
-		return err
-	}
-	api, err := network.API(kube.ViaProxy(), self.KubernetesCA(), pki.Pair{Cert: string(pair), Key: string(pair)})
-	if err != nil {
-		return err
-	}
-	want := kube.Expect{MachineID: strings.TrimSpace(string(machineID)), Ready: self.Cluster.Network.Plugin != spec.None}
-	if !kubeadm.Skips(self.Cluster, "addon/kube-proxy") {
-		want.DaemonSets = append(want.DaemonSets, "kube-proxy")
-	}
-	if self.Cluster.Network.Plugin == spec.Flannel {
-		want.DaemonSets = append(want.DaemonSets, "bootstrap-net")
-	}
-	return api.NodeWorks(ctx, self.Host.Name, want)
 }
 
 // sameCA reports whether a file holds the first CA of a bundle.

@@ -23,7 +23,7 @@ func (r *run) imagesByEngine() map[string][]string {
 	if self.Host.Role == spec.EtcdRole {
 		return all
 	}
-	for _, ref := range slices.Concat(firstImages(self), r.laterImages()) {
+	for _, ref := range r.nodeImages() {
 		if !slices.Contains(all[workload.Containerd], ref) {
 			all[workload.Containerd] = append(all[workload.Containerd], ref)
 		}

@@ -58,7 +58,7 @@ func (r *run) steps() []plan.Step {
 	// The bundle may have to be copied, which would slow the node's start.
 	works := last
 	if self.Host.Role != spec.EtcdRole {
-		steps, last, imported, works = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "pod-images", "node"
+		steps, last, imported, works = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "dns-image", "node"
 	}
 	// Upkeep would turn to the network if it started before the bundle is kept.
 	upkeep := r.Machine.UpkeepUnit(state.BinDir).After("bundle", "binary", imported)

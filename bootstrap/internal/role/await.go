@@ -1,0 +1,81 @@
+package role
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"example.com/bootstrap/bootstrap/internal/kube"
+	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/workload"
+)
+
+// explainKubelet adds the last lines of a kubelet that is down, or of a control plane pod that crashed.
+func (r *run) explainKubelet(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	if logs := r.Machine.FailedPodLogs(ctx, "kube-", 8); logs != "" {
+		return fmt.Errorf("%w\n%s", err, workload.Indent(logs))
+	}
+	if active, _ := r.Machine.Active(ctx, kubelet); !active {
+		if journal := r.Machine.Journal(ctx, kubelet, 8); journal != "" {
+			return fmt.Errorf("%w; the kubelet is not running, and its last lines were:\n%s", err, workload.Indent(journal))
+		}
+	}
+	return err
+}
+
+// awaitNode asks with the kubelet's own credential through the node's proxy, which proves both.
+func (r *run) awaitNode(ctx context.Context) error {
+	probe := &nodeProbe{network: r.Network, self: r.current()}
+	return plan.WaitExplained(ctx, "node "+probe.self.Host.Name, probe.check, func(ctx context.Context, err error) error {
+		return r.project.Service(workload.Proxy).Explain(ctx, r.explainKubelet(ctx, err))
+	})
+}
+
+// NodeWorks checks once that this host's node works.
+func NodeWorks(ctx context.Context, network Network, self state.Self) error {
+	return (&nodeProbe{network: network, self: self}).check(ctx)
+}
+
+// nodeProbe keeps its connection from one check to the next, for as long as the kubelet keeps its credential.
+type nodeProbe struct {
+	network Network
+	self    state.Self
+	api     API
+	pair    string
+}
+
+func (p *nodeProbe) check(ctx context.Context) error {
+	self := p.self
+	pair, err := os.ReadFile(self.Root.Path(kubeadm.KubeletCert))
+	if err != nil {
+		return err
+	}
+	machineID, err := os.ReadFile(self.Root.Path("/etc/machine-id"))
+	if err != nil {
+		return err
+	}
+	if p.api == nil || p.pair != string(pair) {
+		api, err := p.network.API(kube.ViaProxy(), self.KubernetesCA(), pki.Pair{Cert: string(pair), Key: string(pair)})
+		if err != nil {
+			return err
+		}
+		p.api, p.pair = api, string(pair)
+	}
+	want := kube.Expect{MachineID: strings.TrimSpace(string(machineID)), Ready: self.Cluster.Network.Plugin != spec.None}
+	if !kubeadm.Skips(self.Cluster, "addon/kube-proxy") {
+		want.DaemonSets = append(want.DaemonSets, "kube-proxy")
+	}
+	if self.Cluster.Network.Plugin == spec.Flannel {
+		want.DaemonSets = append(want.DaemonSets, "bootstrap-net")
+	}
+	return p.api.NodeWorks(ctx, self.Host.Name, want)
+}
