@@ -49,6 +49,9 @@ func (m *manual) supply(ctx context.Context, l *lab.Lab) error {
 	return nil
 }
 
+// equip has nothing to do: the script reads each file once, from the shared folder.
+func (*manual) equip(context.Context, ...*lab.Host) error { return nil }
+
 func release(l *lab.Lab) images.Release {
 	return images.Release{Kubernetes: l.Topology().Kubernetes, Etcd: l.Topology().Etcd}
 }

@@ -24,10 +24,13 @@ import (
 
 const pollEvery = 200 * time.Millisecond
 
-// awaitFile returns a host's file once it is there. One process waits, so that polling costs little.
-func awaitFile(ctx context.Context, h *lab.Host, path string) ([]byte, error) {
-	out, err := h.Sh(ctx, `for _ in {1..9000}; do [ -s "$1" ] && break; sleep 0.1; done; cat "$1"`, path)
-	return []byte(out), err
+// listens returns nil if a connection to address succeeds.
+func listens(ctx context.Context, l *lab.Lab, address string) error {
+	conn, err := l.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 // membersWrite returns once each member has acknowledged a write.
@@ -35,13 +38,7 @@ func membersWrite(ctx context.Context, l *lab.Lab, s side) error {
 	ca, cert, key := s.etcdFiles()
 	return together(ctx, l.Hosts(lab.Etcd), func(h *lab.Host, ctx context.Context) error {
 		address := net.JoinHostPort(h.Address(), "2379")
-		if err := until(ctx, "etcd on "+h.Name, pollEvery/4, func() error {
-			conn, err := l.DialContext(ctx, "tcp", address)
-			if err != nil {
-				return err
-			}
-			return conn.Close()
-		}); err != nil {
+		if err := until(ctx, "etcd on "+h.Name, pollEvery/4, func() error { return listens(ctx, l, address) }); err != nil {
 			return err
 		}
 		text, err := h.Run(ctx, "cat", cert, key, ca)
@@ -93,35 +90,49 @@ func (p *probe) reachedFrom(node string) func(context.Context, *trial) error {
 				return err
 			}
 		}
-		client := pod("client-"+node, node, "until timeout 1 wget -qO- http://server; do sleep 0.2; done")
-		if err := create(ctx, p.api.Pods(metav1.NamespaceDefault).Create, client); err != nil {
+		if err := t.step("goal", "pod reaches Service", func() error { return p.reach(ctx, node) }); err != nil {
 			return err
 		}
-		if err := t.step("goal", "nodes Ready", func() error {
+		return t.step("goal", "nodes Ready", func() error {
 			return until(ctx, "the nodes", pollEvery, func() error { return p.nodesReady(ctx) })
-		}); err != nil {
-			return err
-		}
-		return t.step("goal", "pod reaches Service", func() error {
-			return until(ctx, client.Name, pollEvery, func() error {
-				now, err := p.api.Pods(metav1.NamespaceDefault).Get(ctx, client.Name, metav1.GetOptions{})
-				if err == nil && now.Status.Phase != corev1.PodSucceeded {
-					err = fmt.Errorf("it is %s", now.Status.Phase)
-				}
-				return err
-			})
 		})
 	}
 }
 
-// serve connects to the first master, and makes the Service and its pod.
-func (p *probe) serve(ctx context.Context) error {
-	master := p.lab.Host("master1")
-	// kubeadm writes the manifests after the kubeconfigs.
-	if _, err := awaitFile(ctx, master, "/etc/kubernetes/manifests/kube-apiserver.yaml"); err != nil {
+// reach has the client's pod tell its host through a pipe. The pod's status would follow seconds later,
+// and asking for it would load the API server.
+func (p *probe) reach(ctx context.Context, node string) error {
+	const dir = "/run/bench"
+	client := pod("client-"+node, node, "until timeout 1 wget -qO /tmp/page http://server; do sleep 0.2; done; cat /tmp/page >"+dir+"/pipe; exec sleep 3600")
+	client.Spec.Volumes = []corev1.Volume{{Name: "bench", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}}}
+	client.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "bench", MountPath: dir}}
+	if _, err := p.lab.Host(node).Sh(ctx, `mkdir "$1"; mkfifo "$1/pipe"`, dir); err != nil {
 		return err
 	}
-	text, err := awaitFile(ctx, master, "/etc/kubernetes/admin.conf")
+	if err := create(ctx, p.api.Pods(metav1.NamespaceDefault).Create, client); err != nil {
+		return err
+	}
+	page, err := p.lab.Host(node).Run(ctx, "cat", dir+"/pipe")
+	if err == nil && strings.TrimSpace(page) != "up" {
+		err = fmt.Errorf("%s got %q from the Service", client.Name, page)
+	}
+	return err
+}
+
+// serve connects to the first master whose API server listens, and makes the Service and its pod.
+func (p *probe) serve(ctx context.Context) error {
+	var master *lab.Host
+	if err := until(ctx, "an API server", pollEvery, func() (err error) {
+		for _, master = range p.lab.Hosts(lab.Master) {
+			if err = listens(ctx, p.lab, net.JoinHostPort(master.Address(), "6443")); err == nil {
+				break
+			}
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	text, err := master.ReadFile(ctx, "/etc/kubernetes/admin.conf")
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,16 @@ func (p *product) supply(ctx context.Context, l *lab.Lab) (err error) {
 	return err
 }
 
+// ownBundle is where a host has its copy, as after scp or a download.
+const ownBundle = "/var/tmp/bundle.tar"
+
+func (p *product) equip(ctx context.Context, hosts ...*lab.Host) error {
+	return lab.Each(ctx, hosts, func(h *lab.Host, ctx context.Context) error {
+		_, err := h.Run(ctx, "cp", p.bundle, ownBundle)
+		return err
+	})
+}
+
 func (*product) etcdFiles() (ca, cert, key string) {
 	const dir = "/etc/bootstrap/pki/etcd/"
 	return dir + "ca.crt", dir + "member.pem", dir + "member.pem"
@@ -61,7 +71,7 @@ func (p *product) workers(ctx context.Context, t *trial, hosts ...*lab.Host) err
 		}
 		start := t.now()
 		run, err := h.Exec(ctx, lab.Cmd{
-			Args:  append([]string{"bash", "-ec", productScript, p.bundle}, h.RoleArgs(p.bundle)...),
+			Args:  append([]string{"bash", "-ec", productScript, ownBundle}, h.RoleArgs(ownBundle)...),
 			Stdin: strings.NewReader(strings.Join(files, "\x00") + "\x00"),
 		})
 		if err := cmp.Or(err, run.Err()); err != nil {

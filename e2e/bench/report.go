@@ -47,7 +47,9 @@ func median(values []float64) float64 {
 // report prints the table, and draws each row's middle trials. Its last line is the first row's ratio.
 func (b *bench) report() error {
 	table := tabwriter.NewWriter(b.out, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "MEASURE\tBY\tMEDIAN\tSPREAD\tCPU\tRATIO")
+	if len(b.results.trials) > 0 {
+		_, _ = fmt.Fprintln(table, "MEASURE\tBY\tMEDIAN\tSPREAD\tCPU\tLAST COMMAND\tRATIO")
+	}
 	var last string
 	for _, row := range []string{clusterRow, etcdRow, workerRow} {
 		var medians []float64
@@ -57,9 +59,9 @@ func (b *bench) report() error {
 			if len(trials) == 0 {
 				continue
 			}
-			var seconds, cpu []float64
+			var seconds, cpu, ended []float64
 			for _, t := range trials {
-				seconds, cpu = append(seconds, t.seconds), append(cpu, t.cpu)
+				seconds, cpu, ended = append(seconds, t.seconds), append(cpu, t.cpu), append(ended, t.ended)
 			}
 			middle := slices.Sorted(slices.Values(seconds))[len(seconds)/2]
 			medians, panels = append(medians, median(seconds)), append(panels, panel{row + ", by " + s.name(), trials[slices.Index(seconds, middle)]})
@@ -70,7 +72,7 @@ func (b *bench) report() error {
 			if row == clusterRow && ratio != "" {
 				last = "ratio " + ratio + "\n"
 			}
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%.1f s\t%.1f to %.1f\t%.1f s\t%s\n", row, s.name(), median(seconds), slices.Min(seconds), slices.Max(seconds), median(cpu), ratio)
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%.1f s\t%.1f to %.1f\t%.1f s\t%.1f s\t%s\n", row, s.name(), median(seconds), slices.Min(seconds), slices.Max(seconds), median(cpu), median(ended), ratio)
 		}
 		if len(panels) == 0 {
 			continue

@@ -11,12 +11,13 @@ import (
 	"example.com/bootstrap/e2e/lab"
 )
 
-// idleScript prints the kilobytes, and the ticks of 10 ms in 30 s, of the agent, the proxy and the overlay.
+// idleScript prints the kilobytes, those of them that no file backs, and the ticks of 10 ms in 30 s, of the
+// agent, the proxy and the overlay.
 const idleScript = `pids=$(pgrep -f '^[^ ]*bootstrap (agent|proxy|net)( |$)')
 [ $(wc -w <<<"$pids") = 3 ]
 ticks() { for pid in $pids; do cat /proc/$pid/stat; done | awk '{sum += $14 + $15} END {print sum}'; }
 before=$(ticks); sleep 30
-for pid in $pids; do cat /proc/$pid/smaps_rollup; done | awk '$1 == "Pss:" {sum += $2} END {print sum}'
+for pid in $pids; do cat /proc/$pid/smaps_rollup; done | awk '$1 == "Pss:" {sum += $2} $1 == "Pss_Anon:" {own += $2} END {print sum, own}'
 echo $(($(ticks) - before))`
 
 // rerunScript prints the microseconds of five runs.
@@ -38,7 +39,7 @@ func (b *bench) atRest(ctx context.Context, l *lab.Lab) error {
 	if err != nil {
 		return err
 	}
-	b.figure("Idle agent, proxy and overlay on a master: %.0f MB PSS, %.2f%% of a core", idle[0]*1024/1e6, idle[1]/30)
+	b.figure("Idle agent, proxy and overlay on a master: %.0f MB PSS (%.0f MB heap and stacks), %.2f%% of a core", idle[0]*1024/1e6, idle[1]*1024/1e6, idle[2]/30)
 	for _, name := range []string{"master1", "master2", "worker1"} {
 		h := l.Host(name)
 		runs, err := numbers(ctx, h, rerunScript, string(h.Role()))

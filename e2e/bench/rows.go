@@ -10,8 +10,10 @@ import (
 // side is one way to build a cluster.
 type side interface {
 	name() string
-	// supply puts on the hosts' disks what is there when the clock starts.
+	// supply puts in the lab's shared folder what is there when the clock starts.
 	supply(ctx context.Context, l *lab.Lab) error
+	// equip puts on the hosts' own disks what is there then.
+	equip(ctx context.Context, hosts ...*lab.Host) error
 	// etcd builds etcd alone, on the lab's etcd hosts.
 	etcd(ctx context.Context, t *trial) error
 	// etcdFiles names the CA, certificate and key with which a client on an etcd host is let in.
@@ -31,7 +33,10 @@ func (b *bench) boot(ctx context.Context, s side, hosts ...string) (*lab.Lab, er
 	if err != nil {
 		return nil, err
 	}
-	return l, s.supply(ctx, l)
+	if err := s.supply(ctx, l); err != nil {
+		return nil, err
+	}
+	return l, s.equip(ctx, l.Hosts()...)
 }
 
 func (b *bench) etcdAlone(ctx context.Context, s side) error {
@@ -56,6 +61,9 @@ func (b *bench) cluster(ctx context.Context, s side, rest bool) error {
 	}
 	more, err := l.Add(ctx, lab.HostSpec{Name: "worker3"})
 	if err != nil {
+		return err
+	}
+	if err := s.equip(ctx, more); err != nil {
 		return err
 	}
 	t, err = b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, more) }, p.reachedFrom(more.Name))
@@ -85,6 +93,9 @@ func (b *bench) crowds(ctx context.Context) error {
 				return err
 			}
 			crowd = append(crowd, h)
+		}
+		if err := s.equip(ctx, crowd...); err != nil {
+			return err
 		}
 		t, err := b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, crowd...) }, p.reachedFrom(crowd[0].Name))
 		if err != nil {

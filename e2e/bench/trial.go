@@ -30,6 +30,8 @@ type trial struct {
 	began time.Time
 	// seconds and cpu are set at its end. cpu is what all hosts used together.
 	seconds, cpu float64
+	// ended is when the last command returned, which may be before the goal is met or after.
+	ended float64
 
 	mu    sync.Mutex
 	spans []span
@@ -66,7 +68,10 @@ func (b *bench) clock(ctx context.Context, l *lab.Lab, work, goal func(context.C
 	}
 	t := &trial{lab: l, began: time.Now()}
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return work(running, t) })
+	group.Go(func() error {
+		defer func() { t.ended = t.now() }()
+		return work(running, t)
+	})
 	group.Go(func() (err error) {
 		if err := goal(running, t); err != nil {
 			return err
