@@ -41,6 +41,8 @@ type Needs struct {
 	InstallsRuntime bool
 	// NoContainers says that the host runs only units of ours, and so needs no container runtime.
 	NoContainers bool
+	// OnContainerd says that its containers run there even if it has Docker.
+	OnContainerd bool
 	// Joined says that the host is a node already, or runs our workloads.
 	Joined bool
 	// Resumed says that an earlier run passed the checks and was cut short, so what listens may be ours.

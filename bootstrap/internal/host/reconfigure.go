@@ -157,6 +157,8 @@ func (h *Host) restartOrUndo(ctx context.Context, n Needs, undo func() error) er
 		return fault.New(left[0].fact+", even after "+d.configPath()+" was mended",
 			"find what overrides that file (containerd config dump; systemctl cat containerd), and set "+left[0].setting)
 	}
-	h.awaitDocker(ctx)
+	if !n.OnContainerd {
+		h.awaitDocker(ctx)
+	}
 	return h.remove(pendingPath(containerdUnit))
 }

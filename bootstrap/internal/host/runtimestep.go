@@ -31,7 +31,7 @@ func (h *Host) InstallContainerdUnit(ctx context.Context, binDir string) error {
 
 // needsContainerd is false only for an etcd host whose containers run in Docker.
 func (h *Host) needsContainerd(n Needs) bool {
-	return n.Role != spec.EtcdRole || !n.NoContainers && !h.HasDocker()
+	return n.Role != spec.EtcdRole || !n.NoContainers && (n.OnContainerd || !h.HasDocker())
 }
 
 // disabledRuntimes are those without which the host's containers would not come back after a reboot.
@@ -42,7 +42,7 @@ func (h *Host) disabledRuntimes(ctx context.Context, n Needs) ([]string, error) 
 		if err != nil {
 			return nil, err
 		}
-		if u.Disabled && (name == containerdUnit && h.needsContainerd(n) || name == dockerUnit && h.HasDocker()) {
+		if u.Disabled && (name == containerdUnit && h.needsContainerd(n) || name == dockerUnit && !n.OnContainerd && h.HasDocker()) {
 			disabled = append(disabled, name)
 		}
 	}

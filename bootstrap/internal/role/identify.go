@@ -13,6 +13,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/launch"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/workload"
@@ -44,14 +45,21 @@ func identify(ctx context.Context, env Env, opts Options, self state.Self) (_ st
 	}
 	h.CheckOnly, h.EtcdOnly = opts.CheckOnly, false
 	if h.Engine == "" {
-		if h.Engine = workload.Containerd; env.Machine.HasDocker() {
-			h.Engine = workload.Docker
-		}
+		h.Engine = chooseEngine(env)
 	}
 	if !h.Joined && h.Role != spec.EtcdRole {
 		h.KeepsName = mustKeepName(ctx, env, self.Cluster)
 	}
 	return self, nil
+}
+
+// chooseEngine takes Docker where the user started the command with it, or has nothing else. containerd
+// takes an image in a third of the time, and a node needs the bootstrap image there in any case.
+func chooseEngine(env Env) string {
+	if (env.Origin.Kind == launch.Docker || !env.Machine.HasContainerd()) && env.Machine.HasDocker() {
+		return workload.Docker
+	}
+	return workload.Containerd
 }
 
 // findHost returns the declared host that this one is, and its address as an IP.

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/kubeadm"
 	"example.com/bootstrap/bootstrap/internal/launch"
@@ -166,7 +168,7 @@ func list(ctx context.Context, steps []plan.Step) error {
 func Needs(self state.Self) host.Needs {
 	n := host.Needs{
 		Cluster: self.Cluster, Role: self.Host.Role, Address: self.Host.Address, Pause: supply.Release(self.Cluster).Pause(),
-		CheckOnly: self.Host.CheckOnly, Credentials: self.Logins(),
+		CheckOnly: self.Host.CheckOnly, OnContainerd: self.Host.Engine == workload.Containerd, Credentials: self.Logins(),
 		Joined: self.Host.Joined || self.Host.Role == spec.EtcdRole && self.Host.Incarnation != nil,
 	}
 	if self.Host.EtcdOnly {
@@ -180,6 +182,14 @@ func (r *run) preflight(ctx context.Context) error {
 	self := r.current()
 	if err := errors.Join(checkEtcdOnly(self), member.CheckDisk(self), r.checkForeignNode()); err != nil {
 		return err
+	}
+	// Hashing a bundle takes the CPU while the host's checks mostly wait.
+	var supplied errgroup.Group
+	complete := r.needs.Joined && r.supply.Kept()
+	hashing, cancel := context.WithCancel(ctx)
+	defer func() { cancel(); _ = supplied.Wait() }()
+	if !complete {
+		supplied.Go(func() error { return r.supply.Check(hashing, r.allImages(), r.allBinaries()) })
 	}
 	findings := r.Machine.Check(ctx, r.needs)
 	if _, ok := self.Member(); ok && self.Host.Incarnation == nil && !r.opts.DryRun {
@@ -197,10 +207,7 @@ func (r *run) preflight(ctx context.Context) error {
 	if len(faults) > 0 {
 		return fault.New("this host is not fit for its role:"+strings.Join(faults, ""), "nothing was changed; mend these and run the command again")
 	}
-	if r.needs.Joined && r.supply.Kept() {
-		return nil
-	}
-	if err := r.supply.Check(ctx, r.allImages(), r.allBinaries()); err != nil {
+	if err := supplied.Wait(); err != nil || complete {
 		return err
 	}
 	return r.checkSources(ctx)
