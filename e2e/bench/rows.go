@@ -86,6 +86,11 @@ func (b *bench) crowds(ctx context.Context) error {
 		if _, err := b.clock(ctx, l, s.cluster, p.reachedFrom("worker39")); err != nil {
 			return err
 		}
+		// A real master does not share its cores with its workers. With an equal share among twenty, this one's
+		// controllers would lose their leases.
+		if err := l.Host("master1").Favour(ctx); err != nil {
+			return err
+		}
 		var crowd []*lab.Host
 		for n := range size {
 			h, err := l.Add(ctx, lab.HostSpec{Name: fmt.Sprint("worker", n+1), Kind: lab.Containerd})

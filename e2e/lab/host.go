@@ -88,6 +88,11 @@ func (h *Host) PowerOff(ctx context.Context) error {
 	return h.lab.engine.run(ctx, "wait", h.container())
 }
 
+// Favour lets the host have the machine's cores before the others, as if it had its own.
+func (h *Host) Favour(ctx context.Context) error {
+	return h.lab.engine.run(ctx, "update", "--cpu-shares", "65536", h.container())
+}
+
 // Wipe replaces the host by a new, empty one with the same name and addresses, and boots it.
 func (h *Host) Wipe(ctx context.Context) error {
 	state, err := h.lab.engine.state(ctx, h.container())

@@ -64,14 +64,28 @@ func place(path string, r io.Reader, mode fs.FileMode, commit func(tmp, path str
 		return err
 	}
 	defer func() { _ = os.Remove(tmp.Name()) }()
-	_, err = io.Copy(tmp, r)
-	if err := errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
+	if err := errors.Join(fill(tmp, r), tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
 		return err
 	}
 	if err := commit(tmp.Name(), path); err != nil {
 		return err
 	}
 	return SyncDir(dir)
+}
+
+// PaceBytes is how much to write between calls of Pace.
+const PaceBytes = 4 << 20
+
+func fill(f *os.File, r io.Reader) error {
+	for {
+		// A short copy is the end. io.CopyN would drop an error that came with the last bytes of a full one.
+		if n, err := io.Copy(f, io.LimitReader(r, PaceBytes)); err != nil || n < PaceBytes {
+			return err
+		}
+		if err := Pace(f); err != nil {
+			return err
+		}
+	}
 }
 
 // SyncDir makes the renames and removals in dir survive a power loss.

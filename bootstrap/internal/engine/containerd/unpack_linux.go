@@ -128,7 +128,13 @@ func fill(ctx context.Context, mounts []mount.Mount, layer archive.Blob, diff di
 	if checks {
 		r = io.TeeReader(plain, sum.Hash())
 	}
-	if _, err := layers.Apply(ctx, dir, r, layers.WithConvertWhiteout(layers.OverlayConvertWhiteout), layers.WithParents(parents)); err != nil {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	flush := &flusher{layer: r, root: root}
+	if _, err := layers.Apply(ctx, dir, flush, layers.WithFilter(flush.begin), layers.WithConvertWhiteout(layers.OverlayConvertWhiteout), layers.WithParents(parents)); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, r); err != nil {
@@ -137,11 +143,7 @@ func fill(ctx context.Context, mounts []mount.Mount, layer archive.Blob, diff di
 	if checks && sum.Digest() != diff {
 		return fmt.Errorf("%w: it unpacks to %.19s, not %.19s", archive.ErrCorrupt, sum.Digest(), diff)
 	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(unix.Syncfs(int(f.Fd())), f.Close())
+	return flush.finish()
 }
 
 // folders returns a snapshot's own folder and those under it. A first layer is a bind mount.
