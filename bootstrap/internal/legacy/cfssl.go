@@ -15,6 +15,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 // cfsslFile is a certificate request or a signing configuration.
@@ -55,8 +56,8 @@ func unescapePair(escape []byte) []byte {
 
 // isCA tells a CA's request, which need not have a "ca" key, from a leaf's.
 func (f *cfsslFile) isCA() bool {
-	words := strings.FieldsFunc(strings.ToLower(filepath.Base(f.file)+" "+textOf(at(f.root, "cn"))), func(r rune) bool { return r < 'a' || r > 'z' })
-	return at(f.root, "signing") == nil && (at(f.root, "ca") != nil || isEmpty(at(f.root, "hosts")) && slices.Contains(words, "ca"))
+	words := strings.FieldsFunc(strings.ToLower(filepath.Base(f.file)+" "+textOf(yamlnode.At(f.root, "cn"))), func(r rune) bool { return r < 'a' || r > 'z' })
+	return yamlnode.At(f.root, "signing") == nil && (yamlnode.At(f.root, "ca") != nil || isEmpty(yamlnode.At(f.root, "hosts")) && slices.Contains(words, "ca"))
 }
 
 // readCfssl reads the CAs' requests first, so that theirs are the key and subject that are kept.
@@ -67,7 +68,7 @@ func (d *draft) readCfssl(files []*cfsslFile, members []*Member) error {
 		switch {
 		case f.isCA():
 			f.readCA()
-		case at(f.root, "signing") != nil:
+		case yamlnode.At(f.root, "signing") != nil:
 			f.readSigning()
 		default:
 			f.readLeaf(members)
@@ -166,12 +167,12 @@ func (f *cfsslFile) readKeyAndSubject() {
 	}
 	f.dropRest("key", noField)
 
-	if names := at(f.root, "names"); !isNull(names) && names.Kind != yaml.SequenceNode {
+	if names := yamlnode.At(f.root, "names"); !yamlnode.IsNull(names) && names.Kind != yaml.SequenceNode {
 		f.refuse(names, `write it like "names": [{"O": "example"}]`, "names must be a list")
 	}
 	s := &f.PKI.Subject
 	for _, name := range cmp.Or(remove(f.root, "names"), &yaml.Node{}).Content {
-		for key, value := range entries(name) {
+		for key, value := range yamlnode.Pairs(name) {
 			field, known := map[string]struct {
 				name  string
 				value *string
@@ -193,7 +194,7 @@ func (f *cfsslFile) readKeyAndSubject() {
 }
 
 func (f *cfsslFile) dropKeys(n *yaml.Node, path string) {
-	for key, value := range entries(n) {
+	for key, value := range yamlnode.Pairs(n) {
 		if !isEmpty(value) {
 			f.note(source.Dropped, key, dotted(path, key.Value), "", noField)
 		}
@@ -219,7 +220,7 @@ func (f *cfsslFile) takeLifetime(path string) (time.Duration, source.Place) {
 // readSigning takes the leaves' lifetime from the first profile, or else from the default.
 func (f *cfsslFile) readSigning() {
 	signing := remove(f.root, "signing")
-	for name, profile := range entries(remove(signing, "profiles")) {
+	for name, profile := range yamlnode.Pairs(remove(signing, "profiles")) {
 		f.readProfile(profile, "signing.profiles."+name.Value)
 	}
 	f.readProfile(remove(signing, "default"), "signing.default")
@@ -228,7 +229,7 @@ func (f *cfsslFile) readSigning() {
 }
 
 func (f *cfsslFile) readProfile(n *yaml.Node, path string) {
-	if isNull(n) {
+	if yamlnode.IsNull(n) {
 		return
 	}
 	p := &cfsslFile{document{draft: f.draft, file: f.file, root: n}}

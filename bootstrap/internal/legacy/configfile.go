@@ -10,6 +10,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 // securityFlags returns, for one of the file's two TLS sections, the flag that each key stands for.
@@ -66,7 +67,7 @@ func (r reading) configFile(name string, data []byte) (settings, error) {
 	if err := checkKeys(name, docs[0], true); err != nil {
 		return nil, err
 	}
-	for key, value := range entries(docs[0]) {
+	for key, value := range yamlnode.Pairs(docs[0]) {
 		origin := Origin{source.Place{File: name, Line: key.Line}, ViaConfigFile, key.Value}
 		flags := securityFlags(key.Value)
 		switch section := sectionOf(key.Value); {
@@ -74,10 +75,10 @@ func (r reading) configFile(name string, data []byte) (settings, error) {
 			r.notes.Add(source.Risk, origin.Place, key.Value, "move it under "+section, "etcd ignores it at the top of the file")
 		case flags == nil:
 			err = r.configValue(given, key.Value, value, origin)
-		case !isNull(value) && value.Kind != yaml.MappingNode:
+		case !yamlnode.IsNull(value) && value.Kind != yaml.MappingNode:
 			err = setting{Origin: origin}.refuse("indent cert-file and the like under it", "must hold keys and values")
 		}
-		for inner, value := range entries(value) {
+		for inner, value := range yamlnode.Pairs(value) {
 			if flags != nil && err == nil {
 				origin.Line, origin.Name = inner.Line, dotted(key.Value, inner.Value)
 				err = r.configValue(given, flags[inner.Value], value, origin)

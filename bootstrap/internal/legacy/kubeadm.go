@@ -10,6 +10,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -112,7 +113,7 @@ func (d *draft) readKubeadm(file string, data []byte) error {
 		if err := checkKeys(file, root, false); err != nil {
 			return err
 		}
-		doc := &document{draft: d, file: file, kind: textOf(at(root, "kind")), root: root}
+		doc := &document{draft: d, file: file, kind: textOf(yamlnode.At(root, "kind")), root: root}
 		if doc.read(); doc.err != nil {
 			return doc.err
 		}
@@ -124,15 +125,15 @@ func (d *draft) readKubeadm(file string, data []byte) error {
 func unwrapConfigMaps(file string, docs []*yaml.Node) ([]*yaml.Node, error) {
 	var out []*yaml.Node
 	for _, doc := range docs {
-		switch textOf(at(doc, "kind")) {
+		switch textOf(yamlnode.At(doc, "kind")) {
 		case "List":
-			items, err := unwrapConfigMaps(file, cmp.Or(at(doc, "items"), &yaml.Node{}).Content)
+			items, err := unwrapConfigMaps(file, cmp.Or(yamlnode.At(doc, "items"), &yaml.Node{}).Content)
 			if err != nil {
 				return nil, err
 			}
 			out = append(out, items...)
 		case "ConfigMap":
-			for key, value := range entries(at(doc, "data")) {
+			for key, value := range yamlnode.Pairs(yamlnode.At(doc, "data")) {
 				if !slices.Contains([]string{clusterKind, "ClusterStatus", "kubelet", "config.conf"}, key.Value) {
 					continue
 				}
@@ -151,7 +152,7 @@ func unwrapConfigMaps(file string, docs []*yaml.Node) ([]*yaml.Node, error) {
 }
 
 func (doc *document) read() {
-	version := textOf(at(doc.root, "apiVersion"))
+	version := textOf(yamlnode.At(doc.root, "apiVersion"))
 	accepted := []string{kubeadmGroup + "v1beta2", kubeadmGroup + "v1beta3", kubeadmVersion}
 	var read func()
 	switch doc.kind {
@@ -209,7 +210,7 @@ func (doc *document) take(path string) (string, source.Place) {
 
 func (doc *document) single(path string, n *yaml.Node) string {
 	switch {
-	case isNull(n):
+	case yamlnode.IsNull(n):
 	case n.Kind != yaml.ScalarNode:
 		doc.refuse(n, "write one value", "%s must be a single value", path)
 	case unexpandedPattern.MatchString(n.Value):
@@ -225,7 +226,7 @@ func (doc *document) single(path string, n *yaml.Node) string {
 // takeList removes a list of single values and returns it.
 func (doc *document) takeList(path string) []source.Text {
 	n := remove(doc.root, path)
-	if isNull(n) {
+	if yamlnode.IsNull(n) {
 		return nil
 	}
 	if n.Kind != yaml.SequenceNode {
@@ -255,7 +256,7 @@ func (doc *document) dropRest(path, why string) {
 	if !isEmpty(n) && n.Kind != yaml.MappingNode {
 		doc.note(source.Dropped, n, path, "", "%s", why)
 	}
-	for key, value := range entries(n) {
+	for key, value := range yamlnode.Pairs(n) {
 		if !isEmpty(value) {
 			doc.note(source.Dropped, key, dotted(path, key.Value), "", "%s", why)
 		}

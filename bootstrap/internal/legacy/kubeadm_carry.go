@@ -10,6 +10,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 // carry adds what is left of a document to the cluster file, without what that file may not hold.
@@ -48,7 +49,7 @@ func (doc *document) record(n *yaml.Node, path string) {
 	if _, known := doc.places[path]; !known {
 		doc.places[path] = doc.place(n)
 	}
-	for key, value := range entries(n) {
+	for key, value := range yamlnode.Pairs(n) {
 		doc.record(value, dotted(path, key.Value))
 	}
 }
@@ -59,8 +60,8 @@ var passwordPattern = regexp.MustCompile(`://[^/@\s]*:[^/@\s]*@`)
 // n itself is to stay.
 func (doc *document) sift(n *yaml.Node, path string, refused map[string]spec.Problem) bool {
 	setting := strings.TrimPrefix(path, doc.kind+".")
-	if i := strings.LastIndex(setting, "["); i >= 0 && at(n, "name") != nil {
-		setting = dotted(setting[:i], textOf(at(n, "name")))
+	if i := strings.LastIndex(setting, "["); i >= 0 && yamlnode.At(n, "name") != nil {
+		setting = dotted(setting[:i], textOf(yamlnode.At(n, "name")))
 	}
 	if p, is := refused[path]; is {
 		if !isEmpty(n) {
@@ -68,14 +69,14 @@ func (doc *document) sift(n *yaml.Node, path string, refused map[string]spec.Pro
 		}
 		return false
 	}
-	if passwordPattern.MatchString(n.Value + textOf(at(n, "value"))) {
+	if passwordPattern.MatchString(n.Value + textOf(yamlnode.At(n, "value"))) {
 		doc.note(source.Dropped, n, setting, "", "holds a password, and the cluster file holds no secret")
 		return false
 	}
 	var kept []*yaml.Node
 	switch n.Kind {
 	case yaml.MappingNode:
-		for key, value := range entries(n) {
+		for key, value := range yamlnode.Pairs(n) {
 			if doc.sift(value, dotted(path, key.Value), refused) {
 				kept = append(kept, key, value)
 			}
@@ -87,7 +88,7 @@ func (doc *document) sift(n *yaml.Node, path string, refused map[string]spec.Pro
 			}
 		}
 	default:
-		return !isNull(n)
+		return !yamlnode.IsNull(n)
 	}
 	// An empty list or mapping can mean something: no taints, or no eviction thresholds.
 	meant := len(n.Content) == 0 && (n.Kind == yaml.SequenceNode && !strings.HasSuffix(path, "Args") || doc.kind == kubeletKind)
@@ -97,9 +98,9 @@ func (doc *document) sift(n *yaml.Node, path string, refused map[string]spec.Pro
 
 // merge adds from's keys to into's, and calls differs for each value that both have differently.
 func merge(into, from *yaml.Node, path string, differs func(path string, old, value *yaml.Node)) {
-	for key, value := range entries(from) {
+	for key, value := range yamlnode.Pairs(from) {
 		var old *yaml.Node
-		for k, v := range entries(into) {
+		for k, v := range yamlnode.Pairs(into) {
 			if k.Value == key.Value {
 				old = v
 			}
@@ -120,8 +121,8 @@ func equal(a, b *yaml.Node) bool {
 		return a.Kind == b.Kind && a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, equal)
 	}
 	matches := 0
-	for key, value := range entries(a) {
-		for k, v := range entries(b) {
+	for key, value := range yamlnode.Pairs(a) {
+		for k, v := range yamlnode.Pairs(b) {
 			if k.Value == key.Value && equal(value, v) {
 				matches++
 			}

@@ -13,6 +13,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -53,9 +54,9 @@ func (doc *document) readCluster() {
 	for _, component := range []string{"apiServer", "controllerManager", "scheduler"} {
 		doc.convertArgs(component + ".extraArgs")
 	}
-	for _, arg := range cmp.Or(at(doc.root, "apiServer.extraArgs"), &yaml.Node{}).Content {
-		if name := textOf(at(arg, "name")); name == "encryption-provider-config" {
-			doc.plane.EncryptionConfig = textOf(at(arg, "value"))
+	for _, arg := range cmp.Or(yamlnode.At(doc.root, "apiServer.extraArgs"), &yaml.Node{}).Content {
+		if name := textOf(yamlnode.At(arg, "name")); name == "encryption-provider-config" {
+			doc.plane.EncryptionConfig = textOf(yamlnode.At(arg, "value"))
 			doc.note(source.Risk, arg, name, "keep that file: the cluster's Secrets cannot be read without it", "the keys that encrypt Secrets are not imported")
 		}
 	}
@@ -89,7 +90,7 @@ func (doc *document) repositoryRisks() {
 	case repository == "" || repository == "registry.k8s.io":
 	case repository == "k8s.gcr.io":
 		doc.notes.Add(source.Risk, doc.places[field], "imageRepository", "use registry.k8s.io", "k8s.gcr.io is frozen, and has no release since April 2023")
-	case at(doc.root, "dns.imageRepository") == nil:
+	case yamlnode.At(doc.root, "dns.imageRepository") == nil:
 		doc.notes.Add(source.Risk, doc.places[field], "imageRepository", "if the mirror keeps the folder, set dns.imageRepository in the ClusterConfiguration",
 			"CoreDNS is pulled from a mirror as %s/coredns, not coredns/coredns; bundles use the same name", repository)
 	}
@@ -127,11 +128,11 @@ type localEtcd struct {
 }
 
 func (doc *document) readEtcd() {
-	local, external := at(doc.root, "etcd.local"), at(doc.root, "etcd.external")
+	local, external := yamlnode.At(doc.root, "etcd.local"), yamlnode.At(doc.root, "etcd.external")
 	switch {
-	case !isNull(local) && !isNull(external):
+	case !yamlnode.IsNull(local) && !yamlnode.IsNull(external):
 		doc.refuse(external, "keep the one that the cluster uses", "etcd.local and etcd.external exclude each other")
-	case !isNull(external):
+	case !yamlnode.IsNull(external):
 		doc.readExternal(doc.place(external))
 	default:
 		doc.readLocal(doc.place(local))
@@ -185,8 +186,8 @@ func (doc *document) readLocal(place source.Place) {
 	}
 	doc.convertArgs(field + ".extraArgs")
 	for _, arg := range cmp.Or(remove(doc.root, field+".extraArgs"), &yaml.Node{}).Content {
-		name := textOf(at(arg, "name"))
-		l.flags[name] = setting{textOf(at(arg, "value")), Origin{doc.place(arg), ViaFlag, dotted(field+".extraArgs", name)}}
+		name := textOf(yamlnode.At(arg, "name"))
+		l.flags[name] = setting{textOf(yamlnode.At(arg, "value")), Origin{doc.place(arg), ViaFlag, dotted(field+".extraArgs", name)}}
 	}
 	doc.dropRest(field, "the cluster file has no such setting for etcd; its image is etcd.image")
 	doc.plane.local = append(doc.plane.local, l)

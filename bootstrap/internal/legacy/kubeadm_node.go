@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 const kubeletArgs = "nodeRegistration.kubeletExtraArgs"
@@ -18,7 +19,7 @@ func (doc *document) readNode() {
 	if doc.kind == joinKind {
 		endpoint = "controlPlane.localAPIEndpoint"
 	}
-	master := doc.kind == initKind || !isNull(at(doc.root, "controlPlane"))
+	master := doc.kind == initKind || !yamlnode.IsNull(yamlnode.At(doc.root, "controlPlane"))
 	address, place := doc.take(endpoint + ".advertiseAddress")
 	doc.takeDefault(endpoint+".bindPort", "the API server listens on 6443", "6443")
 	doc.dropRest(endpoint, unknownKey)
@@ -45,7 +46,7 @@ func (doc *document) readNode() {
 		doc.dropRest(path, "hosts join with a token from `bootstrap token create`, and the cluster file holds no secret")
 	}
 	doc.convertArgs(kubeletArgs)
-	if list := at(doc.root, kubeletArgs); list != nil {
+	if list := yamlnode.At(doc.root, kubeletArgs); list != nil {
 		list.Content = slices.DeleteFunc(list.Content, doc.dropsKubeletArg)
 	}
 	if master {
@@ -55,10 +56,10 @@ func (doc *document) readNode() {
 }
 
 func (doc *document) dropsKubeletArg(arg *yaml.Node) bool {
-	switch name := textOf(at(arg, "name")); name {
+	switch name := textOf(yamlnode.At(arg, "name")); name {
 	case "root-dir":
 		doc.note(source.Risk, arg, name, "storage drivers that mount /var/lib/kubelet need this path too",
-			"the kubelet's folder is moved to %s; that is carried over for every node, and reset follows it", textOf(at(arg, "value")))
+			"the kubelet's folder is moved to %s; that is carried over for every node, and reset follows it", textOf(yamlnode.At(arg, "value")))
 	case "provider-id":
 		doc.note(source.Dropped, arg, name, "", "belongs to one host, and the cluster file is the same for all")
 		return true
@@ -71,15 +72,15 @@ func (doc *document) dropsKubeletArg(arg *yaml.Node) bool {
 
 // readStatus reads the list of masters that kubeadm kept up to 1.21.
 func (doc *document) readStatus() {
-	for name, endpoint := range entries(at(doc.root, "apiEndpoints")) {
-		doc.nodes = append(doc.nodes, node{name.Value, textOf(at(endpoint, "advertiseAddress")), doc.place(name)})
+	for name, endpoint := range yamlnode.Pairs(yamlnode.At(doc.root, "apiEndpoints")) {
+		doc.nodes = append(doc.nodes, node{name.Value, textOf(yamlnode.At(endpoint, "advertiseAddress")), doc.place(name)})
 	}
 }
 
 func (doc *document) readKubelet() {
 	domain, place := doc.take("clusterDomain")
 	settle(doc.draft, "kubernetes.dnsDomain", &doc.Kubernetes.DNSDomain, domain, place)
-	if dns := at(doc.root, "clusterDNS"); !isEmpty(dns) {
+	if dns := yamlnode.At(doc.root, "clusterDNS"); !isEmpty(dns) {
 		doc.note(source.Risk, dns, "clusterDNS", "remove it to have it follow the range", "is carried over, and stays as it is if kubernetes.serviceSubnet changes")
 	}
 }
@@ -87,7 +88,7 @@ func (doc *document) readKubelet() {
 func (doc *document) readProxy() {
 	pods, place := doc.take("clusterCIDR")
 	settle(doc.draft, "kubernetes.podSubnet", &doc.Kubernetes.PodSubnet, pods, place)
-	if mode := at(doc.root, "mode"); textOf(mode) == "ipvs" {
+	if mode := yamlnode.At(doc.root, "mode"); textOf(mode) == "ipvs" {
 		doc.note(source.Risk, mode, "mode", "load ip_vs on every node, or use iptables or nftables",
 			"ipvs needs the kernel's IPVS modules; a host without them is refused before any change")
 	}
@@ -96,8 +97,8 @@ func (doc *document) readProxy() {
 // convertArgs turns flags written as a mapping, as they are before v1beta4, into that version's list.
 // Either way each value becomes text.
 func (doc *document) convertArgs(path string) {
-	n := at(doc.root, path)
-	if isNull(n) {
+	n := yamlnode.At(doc.root, path)
+	if yamlnode.IsNull(n) {
 		return
 	}
 	var args []*yaml.Node
@@ -113,7 +114,7 @@ func (doc *document) convertArgs(path string) {
 	const form = "write `FLAG: VALUE` lines, or in v1beta4 `- {name: FLAG, value: VALUE}`"
 	switch n.Kind {
 	case yaml.MappingNode:
-		for name, value := range entries(n) {
+		for name, value := range yamlnode.Pairs(n) {
 			add(name, value)
 		}
 	case yaml.SequenceNode:
@@ -129,6 +130,8 @@ func (doc *document) convertArgs(path string) {
 		doc.refuse(n, form, "%s must hold flags", path)
 	}
 	// Order matters only among the values of one flag, and files that differ in nothing else agree.
-	slices.SortStableFunc(args, func(a, b *yaml.Node) int { return cmp.Compare(textOf(at(a, "name")), textOf(at(b, "name"))) })
+	slices.SortStableFunc(args, func(a, b *yaml.Node) int {
+		return cmp.Compare(textOf(yamlnode.At(a, "name")), textOf(yamlnode.At(b, "name")))
+	})
 	*n = yaml.Node{Kind: yaml.SequenceNode, Content: args, Line: n.Line}
 }

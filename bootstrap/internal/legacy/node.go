@@ -1,65 +1,33 @@
 package legacy
 
 import (
-	"iter"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"example.com/bootstrap/bootstrap/internal/legacy/source"
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
-
-// entries yields a mapping's keys and values, and nothing for any other node.
-func entries(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		if n == nil || n.Kind != yaml.MappingNode {
-			return
-		}
-		for i := 0; i+1 < len(n.Content); i += 2 {
-			if !yield(n.Content[i], n.Content[i+1]) {
-				return
-			}
-		}
-	}
-}
-
-// at follows a dotted path of keys, and returns nil if it leads nowhere.
-func at(n *yaml.Node, path string) *yaml.Node {
-	for name := range strings.SplitSeq(path, ".") {
-		var next *yaml.Node
-		for key, value := range entries(n) {
-			if key.Value == name {
-				next = value
-			}
-		}
-		n = next
-	}
-	return n
-}
-
-func isNull(n *yaml.Node) bool {
-	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
-}
 
 // textOf returns a single value, or "".
 func textOf(n *yaml.Node) string {
-	if isNull(n) {
+	if yamlnode.IsNull(n) {
 		return ""
 	}
 	return n.Value
 }
 
 // isEmpty reports whether a node says nothing: null, "", [] or {}.
-func isEmpty(n *yaml.Node) bool { return isNull(n) || n.Value == "" && len(n.Content) == 0 }
+func isEmpty(n *yaml.Node) bool { return yamlnode.IsNull(n) || n.Value == "" && len(n.Content) == 0 }
 
 // remove takes the entry at a dotted path out of its mapping and returns its value, or nil.
 func remove(n *yaml.Node, path string) *yaml.Node {
 	name := path
 	if i := strings.LastIndex(path, "."); i >= 0 {
-		n, name = at(n, path[:i]), path[i+1:]
+		n, name = yamlnode.At(n, path[:i]), path[i+1:]
 	}
-	for key, value := range entries(n) {
+	for key, value := range yamlnode.Pairs(n) {
 		if key.Value == name {
 			i := slices.Index(n.Content, key)
 			n.Content = slices.Delete(n.Content, i, i+2)
@@ -77,7 +45,7 @@ func textNode(text string, line int) *yaml.Node {
 func put(n *yaml.Node, path string, value *yaml.Node) {
 	name, rest, deeper := strings.Cut(path, ".")
 	if deeper {
-		inner := at(n, name)
+		inner := yamlnode.At(n, name)
 		if inner == nil || inner.Kind != yaml.MappingNode {
 			inner = &yaml.Node{Kind: yaml.MappingNode, Line: value.Line}
 		}
@@ -94,7 +62,7 @@ func dotted(path, key string) string { return strings.TrimPrefix(path+"."+key, "
 // fold it first lower-cases the keys, for formats that are read without regard to case.
 func checkKeys(file string, n *yaml.Node, fold bool) error {
 	lines := map[string]int{}
-	for key := range entries(n) {
+	for key := range yamlnode.Pairs(n) {
 		if fold {
 			key.Value = strings.ToLower(key.Value)
 		}

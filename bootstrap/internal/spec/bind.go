@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -50,7 +51,7 @@ func (b *binder) index(n *yaml.Node, path string) {
 	default:
 		first := map[string]int{}
 		var kept []*yaml.Node
-		for key, value := range pairs(n) {
+		for key, value := range yamlnode.Pairs(n) {
 			field := child(path, key.Value)
 			if err := pasteFault(key); err != nil {
 				b.failAt(key, field, fault.Hint(err), "%v", err)
@@ -82,7 +83,7 @@ func pasteFault(n *yaml.Node) error {
 }
 
 func (b *binder) bind(n *yaml.Node, path string, v reflect.Value) {
-	if isNull(n) || b.unread[path] {
+	if yamlnode.IsNull(n) || b.unread[path] {
 		return
 	}
 	if kind, want, hint := shape(v.Type()); n.Kind != kind {
@@ -110,7 +111,7 @@ func (b *binder) bind(n *yaml.Node, path string, v reflect.Value) {
 		}
 	default:
 		v.Set(reflect.MakeMap(v.Type()))
-		for key, value := range pairs(n) {
+		for key, value := range yamlnode.Pairs(n) {
 			element := reflect.New(v.Type().Elem()).Elem()
 			b.bind(value, child(path, key.Value), element)
 			v.SetMapIndex(reflect.ValueOf(key.Value), element)
@@ -120,13 +121,13 @@ func (b *binder) bind(n *yaml.Node, path string, v reflect.Value) {
 
 func (b *binder) bindStruct(n *yaml.Node, path string, v reflect.Value) {
 	keys := keysOf(v.Type())
-	for key, value := range pairs(n) {
+	for key, value := range yamlnode.Pairs(n) {
 		if i := slices.Index(keys, key.Value); i >= 0 {
 			b.bind(value, child(path, key.Value), v.Field(i))
 			continue
 		}
 		hint := suggest(key.Value, keys)
-		if match := nearest(key.Value, keys); match != "" && lookup(n, match) == nil {
+		if match := nearest(key.Value, keys); match != "" && yamlnode.At(n, match) == nil {
 			b.unread[child(path, match)] = true
 		} else if homes := homesOf(key.Value); len(homes) > 0 {
 			hint = "check the indentation: this key belongs at " + strings.Join(homes, " or ")

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 const (
@@ -58,7 +60,7 @@ const kubeletArgs = "nodeRegistration.kubeletExtraArgs"
 
 // extraArg returns a flag's value from one of kubeadm's lists of arguments. The last one counts.
 func (c *Cluster) extraArg(kind, path, name string) (value string) {
-	if list := lookup(c.Document(kind), path); list != nil {
+	if list := yamlnode.At(c.Document(kind), path); list != nil {
 		for _, arg := range list.Content {
 			if textAt(arg, "name") == name {
 				value = textAt(arg, "value")

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 // Marshal writes the cluster in one canonical form: hosts by id, then the kubeadm documents by kind
@@ -46,7 +48,7 @@ func (c *Cluster) ownNode() (*yaml.Node, error) {
 		return nil, fmt.Errorf("write the cluster file: %w", err)
 	}
 	for field, d := range map[string]time.Duration{"pki.caLifetime": c.PKI.CALifetime, "pki.leafLifetime": c.PKI.LeafLifetime, "backup.every": c.Backup.Every} {
-		if value := lookup(&n, field); value != nil {
+		if value := yamlnode.At(&n, field); value != nil {
 			value.Value = formatLifetime(d)
 		}
 	}
@@ -72,7 +74,7 @@ func canonical(n *yaml.Node) *yaml.Node {
 			out.Content = append(out.Content, canonical(c))
 		}
 	default:
-		if isNull(n) {
+		if yamlnode.IsNull(n) {
 			out.Value = "null"
 		} else if n.Style != 0 && n.ShortTag() == "!!str" {
 			if plain, err := yaml.Marshal(n.Value); err != nil || string(plain) != n.Value+"\n" || n.Value == "<<" {

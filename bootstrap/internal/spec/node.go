@@ -1,50 +1,18 @@
 package spec
 
 import (
-	"iter"
-	"strings"
-
 	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
-
-// pairs yields a mapping's keys and values, and nothing for any other node.
-func pairs(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
-	return func(yield func(key, value *yaml.Node) bool) {
-		if n == nil || n.Kind != yaml.MappingNode {
-			return
-		}
-		for i := 0; i+1 < len(n.Content); i += 2 {
-			if !yield(n.Content[i], n.Content[i+1]) {
-				return
-			}
-		}
-	}
-}
-
-// lookup follows a dotted path of keys, and returns nil if it leads nowhere.
-func lookup(n *yaml.Node, path string) *yaml.Node {
-	for name := range strings.SplitSeq(path, ".") {
-		var next *yaml.Node
-		for key, value := range pairs(n) {
-			if key.Value == name {
-				next = value
-				break
-			}
-		}
-		n = next
-	}
-	return n
-}
 
 // textAt returns the single value at path, or "".
 func textAt(n *yaml.Node, path string) string {
-	if n = lookup(n, path); n == nil || isNull(n) {
+	if n = yamlnode.At(n, path); yamlnode.IsNull(n) {
 		return ""
 	}
 	return n.Value
 }
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
 // leaves visits each single value, empty list and empty mapping under n.
 func leaves(n *yaml.Node, path string, visit func(path string, leaf *yaml.Node)) {
@@ -56,7 +24,7 @@ func leaves(n *yaml.Node, path string, visit func(path string, leaf *yaml.Node))
 			leaves(c, item(path, i), visit)
 		}
 	default:
-		for key, value := range pairs(n) {
+		for key, value := range yamlnode.Pairs(n) {
 			leaves(value, child(path, key.Value), visit)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -88,7 +89,7 @@ func read(name string, data []byte) (*Cluster, *binder, error) {
 }
 
 func isOwnDocument(doc *yaml.Node) bool {
-	return doc.Kind == yaml.MappingNode && (lookup(doc, "kind") == nil || lookup(doc, "masters") != nil)
+	return doc.Kind == yaml.MappingNode && (yamlnode.At(doc, "kind") == nil || yamlnode.At(doc, "masters") != nil)
 }
 
 // wrongFile recognises what is no cluster file of this release. It runs before anything is quoted,
@@ -99,7 +100,7 @@ func wrongFile(docs []*yaml.Node) *Problem {
 		return &Problem{Message: "the file is empty", Hint: makeOne}
 	}
 	for _, doc := range docs {
-		if textAt(doc, "kind") == "Secrets" || lookup(doc, "serviceAccountKey") != nil || lookup(doc, "tokenKey") != nil {
+		if textAt(doc, "kind") == "Secrets" || yamlnode.At(doc, "serviceAccountKey") != nil || yamlnode.At(doc, "tokenKey") != nil {
 			return &Problem{Line: doc.Line, Message: "this is a secrets file, not a cluster file",
 				Hint: "give cluster.yaml to -f, and this file to --secrets"}
 		}
@@ -120,7 +121,7 @@ func wrongFile(docs []*yaml.Node) *Problem {
 	if version := textAt(docs[own], "apiVersion"); strings.HasPrefix(version, "bootstrap/") {
 		var r report
 		if r.checkAPIVersion(version); len(r.faults) > 0 {
-			r.faults[0].Line = lookup(docs[own], "apiVersion").Line
+			r.faults[0].Line = yamlnode.At(docs[own], "apiVersion").Line
 			return &r.faults[0]
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -55,7 +56,7 @@ func parseYAML(text []byte) ([]*yaml.Node, *Problem) {
 			p := syntaxProblem(text, err)
 			return nil, &p
 		}
-		if len(doc.Content) == 0 || isNull(doc.Content[0]) {
+		if len(doc.Content) == 0 || yamlnode.IsNull(doc.Content[0]) {
 			continue
 		}
 		docs = append(docs, e.expand(doc.Content[0], 0))
@@ -146,7 +147,7 @@ func applyMerges(content []*yaml.Node) []*yaml.Node {
 		entries, present[key.Value] = append(entries, key, value), true
 	}
 	for _, source := range sources {
-		for key, value := range pairs(source) {
+		for key, value := range yamlnode.Pairs(source) {
 			if !present[key.Value] {
 				entries, present[key.Value] = append(entries, key, value), true
 			}

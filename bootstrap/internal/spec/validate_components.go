@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 // The kubelet's and kube-proxy's numbers and switches. kubeadm refuses text in their place, but only once
@@ -37,21 +39,21 @@ func (r *report) checkScalars(d Document) {
 		numbers, switches = proxyNumbers, proxySwitches
 	}
 	for path := range strings.FieldsSeq(numbers) {
-		if n := lookup(d.Node, path); n != nil && !isNull(n) && n.ShortTag() != "!!int" && n.ShortTag() != "!!float" {
+		if n := yamlnode.At(d.Node, path); n != nil && !yamlnode.IsNull(n) && n.ShortTag() != "!!int" && n.ShortTag() != "!!float" {
 			r.fail(child(d.Kind, path), "write only its digits, without quotes", NotANumber)
 		}
 	}
 	checkSwitch := func(path string, n *yaml.Node) {
 		// kubeadm reads YAML 1.1, which has more words for true and false.
 		older := n != nil && n.Style == 0 && slices.Contains([]string{"y", "yes", "on", "n", "no", "off"}, strings.ToLower(n.Value))
-		if n != nil && !isNull(n) && n.ShortTag() != "!!bool" && !older {
+		if n != nil && !yamlnode.IsNull(n) && n.ShortTag() != "!!bool" && !older {
 			r.fail(child(d.Kind, path), "write it without quotes", NotASwitch)
 		}
 	}
 	for path := range strings.FieldsSeq(switches) {
-		checkSwitch(path, lookup(d.Node, path))
+		checkSwitch(path, yamlnode.At(d.Node, path))
 	}
-	for gate, value := range pairs(lookup(d.Node, "featureGates")) {
+	for gate, value := range yamlnode.Pairs(yamlnode.At(d.Node, "featureGates")) {
 		checkSwitch(child("featureGates", gate.Value), value)
 	}
 }

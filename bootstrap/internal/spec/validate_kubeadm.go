@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
 const kubeadmAPIVersion = "kubeadm.k8s.io/v1beta4"
@@ -130,7 +132,7 @@ func (r *report) checkDocuments(c *Cluster) {
 
 func (r *report) checkDocument(c *Cluster, d Document, rules documentRules) {
 	for _, f := range rules.fields {
-		if lookup(d.Node, f.name) != nil {
+		if yamlnode.At(d.Node, f.name) != nil {
 			r.fail(child(d.Kind, f.name), f.instead, "is set by bootstrap")
 		}
 	}
@@ -141,11 +143,11 @@ func (r *report) checkDocument(c *Cluster, d Document, rules documentRules) {
 	var visit func(n *yaml.Node, path string)
 	visit = func(n *yaml.Node, path string) {
 		keys := strings.Fields(rules.keys[path])
-		for key, value := range pairs(n) {
+		for key, value := range yamlnode.Pairs(n) {
 			at := child(path, key.Value)
 			flags, isFlags := rules.flags[at]
 			switch {
-			case len(keys) == 0 || isNull(value):
+			case len(keys) == 0 || yamlnode.IsNull(value):
 			case !slices.Contains(keys, key.Value):
 				unknown(child(d.Kind, at), suggest(key.Value, keys), "unknown key")
 			case isFlags:
@@ -167,7 +169,7 @@ func (r *report) checkFlags(list *yaml.Node, field string, taken []owned) {
 		return
 	}
 	for i, arg := range list.Content {
-		name, value := textAt(arg, "name"), lookup(arg, "value")
+		name, value := textAt(arg, "name"), yamlnode.At(arg, "value")
 		switch j := slices.IndexFunc(taken, func(o owned) bool { return o.name == name }); {
 		case name == "" || strings.HasPrefix(name, "-") || value == nil || len(arg.Content) != 4:
 			r.fail(item(field, i), form, "must be a flag's name and value")
