@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -178,6 +179,20 @@ func MissingImage(engine, ref string) error {
 func NameTaken(engine, service string) error {
 	return fault.New(fmt.Sprintf("%s has a container named %s that bootstrap did not create", engine, RuntimeName(service)),
 		"rename or remove that container, then run this command again")
+}
+
+// InspectAll reports on those of the named containers that exist, sorted by name.
+func InspectAll(ctx context.Context, e Engine, names []string) (states []State, err error) {
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		state, err := e.Inspect(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if state.Exists {
+			states = append(states, state)
+		}
+	}
+	return states, nil
 }
 
 // RemoveListed removes all that e lists, side by side so that the grace periods overlap.

@@ -18,7 +18,7 @@ type Runner interface {
 	Current(context.Context) (bool, error)
 	Start(context.Context) error
 	Stop(context.Context) error
-	// Explain adds etcd's last output to err if it has stopped.
+	// Explain adds etcd's last output to err.
 	Explain(ctx context.Context, err error) error
 }
 

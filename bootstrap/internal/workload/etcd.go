@@ -56,6 +56,8 @@ func (c etcdContainer) Start(ctx context.Context) error {
 	return c.Service.Start(ctx)
 }
 
+func (c etcdContainer) Explain(ctx context.Context, err error) error { return c.Quote(ctx, err) }
+
 func (c etcdContainer) Stop(ctx context.Context) error {
 	return errors.Join(c.unit.remove(ctx), c.Service.Stop(ctx))
 }
@@ -192,13 +194,17 @@ func (u EtcdUnit) remove(ctx context.Context) error {
 	return u.systemd.Reload(ctx)
 }
 
-// Explain adds etcd's last output to err if the unit is installed and not running.
+// Explain adds etcd's last output to err if the unit is installed. One that keeps crashing runs at times.
 func (u EtcdUnit) Explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if status, inspectErr := u.systemd.Unit(ctx, state.EtcdUnit); inspectErr != nil || status.Active || !status.Exists {
+	status, inspectErr := u.systemd.Unit(ctx, state.EtcdUnit)
+	if inspectErr != nil || !status.Exists {
 		return err
 	}
-	return fmt.Errorf("%w; %s has stopped, and its last lines were:\n%s", err, state.EtcdUnit, Indent(u.systemd.Journal(ctx, state.EtcdUnit, logLines)))
+	if !status.Active {
+		err = fmt.Errorf("%w; %s has stopped", err, state.EtcdUnit)
+	}
+	return fmt.Errorf("%w, and its last lines were:\n%s", err, Indent(u.systemd.Journal(ctx, state.EtcdUnit, logLines)))
 }

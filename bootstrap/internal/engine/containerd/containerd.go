@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -143,18 +142,11 @@ func (e *Engine) List(ctx context.Context) ([]engine.State, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list containers: %w", err)
 	}
-	var states []engine.State
+	var names []string
 	for _, c := range all {
-		state, err := e.Inspect(ctx, c.Labels[engine.ServiceLabel])
-		if err != nil {
-			return nil, err
-		}
-		if state.Exists {
-			states = append(states, state)
-		}
+		names = append(names, c.Labels[engine.ServiceLabel])
 	}
-	slices.SortFunc(states, func(a, b engine.State) int { return strings.Compare(a.Name, b.Name) })
-	return states, nil
+	return engine.InspectAll(ctx, e, names)
 }
 
 // retry repeats try until it succeeds or limit has passed, and returns its last error. The limit

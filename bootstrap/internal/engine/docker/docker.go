@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -81,18 +80,11 @@ func (e *Engine) List(ctx context.Context) ([]engine.State, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list containers: %w", err)
 	}
-	var states []engine.State
+	var names []string
 	for _, c := range all {
-		state, err := e.Inspect(ctx, c.Labels[engine.ServiceLabel])
-		if err != nil {
-			return nil, err
-		}
-		if state.Exists {
-			states = append(states, state)
-		}
+		names = append(names, c.Labels[engine.ServiceLabel])
 	}
-	slices.SortFunc(states, func(a, b engine.State) int { return strings.Compare(a.Name, b.Name) })
-	return states, nil
+	return engine.InspectAll(ctx, e, names)
 }
 
 // Logs implements engine.Engine.
