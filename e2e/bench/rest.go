@@ -32,21 +32,57 @@ const connectScript = `for _ in {1..200}; do
 	sleep 0.05
 done; wait`
 
+// bulkScript gives every node 27 MB of ConfigMaps to list.
+const bulkScript = `head -c 900000 /dev/urandom >/tmp/bulk
+for n in {1..30}; do kubectl create configmap "bulk-$n" --from-file /tmp/bulk; done
+kubectl create role bulk --verb list --resource configmaps
+kubectl create rolebinding bulk --role bulk --group system:nodes`
+
+// listScript takes that list from each master in its arguments, and as often through the proxy, which
+// takes turns among them. It prints the bytes and the seconds of both ways.
+const listScript = `list() {
+	curl -s --fail -o /dev/null -w '%{size_download} %{time_total} ' --cacert /etc/kubernetes/pki/ca.crt --cert /var/lib/kubelet/pki/kubelet-client-current.pem \
+		-H 'Accept: application/vnd.kubernetes.protobuf' "https://$1/api/v1/namespaces/default/configmaps"
+}
+for _ in {1..20}; do for master; do list "$master:6443"; list 127.0.0.1:7445; done; done`
+
+func (b *bench) throughput(ctx context.Context, l *lab.Lab) error {
+	if _, err := l.Host("master1").Sh(ctx, bulkScript); err != nil {
+		return err
+	}
+	var masters []string
+	for _, h := range l.Hosts(lab.Master) {
+		masters = append(masters, h.Address())
+	}
+	lists, err := numbers(ctx, l.Host("worker1"), listScript, masters...)
+	if err != nil {
+		return err
+	}
+	var direct, proxied []float64
+	for pair := range slices.Chunk(lists, 4) {
+		direct, proxied = append(direct, pair[0]/pair[1]/1e6), append(proxied, pair[2]/pair[3]/1e6)
+	}
+	b.figure("A list of %.0f MB from the API: %.0f MB/s through the proxy, %.0f MB/s directly, %.2f of it", lists[0]/1e6, median(proxied), median(direct), median(proxied)/median(direct))
+	return nil
+}
+
 // atRest measures a finished cluster of ours. It ends with a master off.
 func (b *bench) atRest(ctx context.Context, l *lab.Lab) error {
-	// This one has Docker.
 	idle, err := numbers(ctx, l.Host("master1"), idleScript)
 	if err != nil {
 		return err
 	}
 	b.figure("Idle agent, proxy and overlay on a master: %.0f MB PSS (%.0f MB heap and stacks), %.2f%% of a core", idle[0]*1024/1e6, idle[1]*1024/1e6, idle[2]/30)
-	for _, name := range []string{"master1", "master2", "worker1"} {
+	for _, name := range []string{"master1", "worker1"} {
 		h := l.Host(name)
 		runs, err := numbers(ctx, h, rerunScript, string(h.Role()))
 		if err != nil {
 			return err
 		}
-		b.figure("Rerun on %s (%s): %.2f s", name, h.Kind, median(runs)/1e6)
+		b.figure("Rerun on %s: %.2f s", name, median(runs)/1e6)
+	}
+	if err := b.throughput(ctx, l); err != nil {
+		return err
 	}
 
 	var (
