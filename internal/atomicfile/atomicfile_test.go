@@ -34,3 +34,18 @@ func TestOnlyAWholeDifferentWriteReplacesAFile(t *testing.T) {
 		t.Errorf("the mode did not change: %v", err)
 	}
 }
+
+func TestCopyAcrossPaces(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	for _, size := range []int{PaceBytes - 1, PaceBytes, 2*PaceBytes + 1} {
+		text := strings.Repeat("x", size)
+		if err := Copy(path, strings.NewReader(text), 0o600); err != nil || !Same(path, []byte(text), 0o600) {
+			t.Errorf("%d bytes: %v", size, err)
+		}
+		// The failure comes in one read with the last bytes.
+		failing := iotest.DataErrReader(io.MultiReader(strings.NewReader(strings.ToUpper(text)), iotest.ErrReader(io.ErrUnexpectedEOF)))
+		if err := Copy(path, failing, 0o600); !errors.Is(err, io.ErrUnexpectedEOF) || !Same(path, []byte(text), 0o600) {
+			t.Errorf("%d bytes and a failure: %v", size, err)
+		}
+	}
+}

@@ -75,3 +75,18 @@ func TestWaitEndsAtAPermanentError(t *testing.T) {
 		t.Fatalf("%v after %d calls", err, calls)
 	}
 }
+
+func TestWaitExplainsOnlyWhatItSays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 9*time.Second)
+		defer cancel()
+		checks, explanations := 0, 0
+		err := WaitExplained(ctx, "the kubelet", func(context.Context) error { checks++; return errors.New("down") }, func(ctx context.Context, err error) error {
+			explanations++
+			return errors.Join(ctx.Err(), errors.New(err.Error()+": bad flag"))
+		})
+		if err == nil || !strings.HasSuffix(err.Error(), "the kubelet: down: bad flag") || checks < 20 || explanations > 5 {
+			t.Errorf("%v, after %d checks and %d explanations", err, checks, explanations)
+		}
+	})
+}
