@@ -109,7 +109,7 @@ func RemoveNode(ctx context.Context, name string, force, dryRun bool) (NodeRemov
 		return result, fault.New(name+" is a master", "rebuild it at the same address and run its command again")
 	} else if alive, err := client.Alive(ctx, node, time.Now()); err != nil || alive && !force {
 		return result, cmp.Or(err, fault.WithHint(errors.New("the kubelet of "+name+" has reported in the last 40s"),
-			"drain it and run `bootstrap reset --yes` there; or, if it has just died, add --yes"))
+			"drain it and run `bootstrap reset --yes` there; or, if it has just been reset or died, add --yes"))
 	}
 	if dryRun {
 		return result, nil

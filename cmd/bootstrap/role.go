@@ -92,7 +92,7 @@ func roleAction(c *call, o *bootstrap.RoleOptions) action {
 }
 
 func printRole(c *call, r *bootstrap.RoleResult, timings bool) {
-	who := string(r.Role)
+	who := "a " + string(r.Role)
 	if r.ID != 0 {
 		who = fmt.Sprintf("%s %d", r.Role, r.ID)
 	}

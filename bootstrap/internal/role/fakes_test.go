@@ -134,6 +134,7 @@ func (fakeMachine) Runtime(context.Context) (host.Runtime, error) {
 	return host.Runtime{SandboxImage: "old-pause"}, nil
 }
 func (fakeMachine) HasDocker() bool                                       { return false }
+func (fakeMachine) HasContainerd() bool                                   { return true }
 func (m fakeMachine) Active(_ context.Context, unit string) (bool, error) { return m.has(unit), nil }
 func (m fakeMachine) Start(ctx context.Context, unit string) error        { return m.set(ctx, unit) }
 func (m fakeMachine) Stop(_ context.Context, unit string) error {
