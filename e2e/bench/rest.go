@@ -20,8 +20,8 @@ before=$(ticks); sleep 30
 for pid in $pids; do cat /proc/$pid/smaps_rollup; done | awk '$1 == "Pss:" {sum += $2} $1 == "Pss_Anon:" {own += $2} END {print sum, own}'
 echo $(($(ticks) - before))`
 
-// rerunScript prints the microseconds of five runs.
-const rerunScript = `for _ in 1 2 3 4 5; do
+// rerunScript prints the microseconds of each run.
+const rerunScript = `for _ in {1..15}; do
 	start=${EPOCHREALTIME/./}; [[ $(bootstrap "$1" 2>&1) == *"Nothing to change"* ]]; echo $((${EPOCHREALTIME/./} - start))
 done`
 
@@ -79,7 +79,7 @@ func (b *bench) atRest(ctx context.Context, l *lab.Lab) error {
 		if err != nil {
 			return err
 		}
-		b.figure("Rerun on %s: %.2f s", name, median(runs)/1e6)
+		b.figure("Rerun on %s: %.2f s, from %.2f to %.2f", name, median(runs)/1e6, slices.Min(runs)/1e6, slices.Max(runs)/1e6)
 	}
 	if err := b.throughput(ctx, l); err != nil {
 		return err
