@@ -158,6 +158,14 @@ kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false`)
 	s.crossHosts("master1", "master1")
 	s.contains(s.sh(h, "cat /etc/containerd/config.toml.bootstrap-backup /etc/containerd/config.toml | grep -c 'restrict_oom_score_adj = true'"), "2")
 	s.rerunChangesNothing(h)
+	// As after a reboot in the middle of a bad change: the kubelet has never heard from the API, and can't.
+	s.sh(h, `systemctl stop kubelet
+sed -i 's/^    - kube-apiserver$/&\n    - --no-such-flag/' /etc/kubernetes/manifests/kube-apiserver.yaml
+touch /var/lib/bootstrap/kubeadm/init.next.yaml
+kill -KILL $(pidof kube-apiserver); systemctl start kubelet`)
+	s.eventuallySh(h, "grep -rq no-such-flag /var/log/pods/kube-system_kube-apiserver-*")
+	s.refused(s.launch(h, "master"), 0, "restarting the kubelet, which has not started kube-apiserver", "and works")
+	s.healthy(h, 1, 1)
 	s.refused(s.launch(h, "reset", "--yes"), 1, "only voter")
 }
 

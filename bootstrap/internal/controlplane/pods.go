@@ -29,6 +29,8 @@ const (
 	stopGrace = 3 * time.Second
 	// startBound is kubeadm's own patience with a static pod.
 	startBound = 4 * time.Minute
+	// replaceBound outlasts the 20 s in which a kubelet rereads its manifests.
+	replaceBound = 30 * time.Second
 	// maxCrashes is how often a new container may exit before its settings are blamed.
 	maxCrashes = 3
 )
@@ -116,7 +118,15 @@ func await(ctx context.Context, self state.Self, since map[string]time.Time) err
 	ctx, cancel := context.WithTimeoutCause(ctx, startBound, fmt.Errorf("gave up after %s", startBound))
 	defer cancel()
 	crashed := map[string]map[string]bool{}
+	overdue := time.After(replaceBound)
 	return plan.Wait(ctx, "the control plane", func(ctx context.Context) (pending error) {
+		select {
+		case <-overdue:
+			if err := unblock(ctx, self.Root, since); err != nil {
+				plan.Warnf(ctx, "%v", err)
+			}
+		default:
+		}
 		for _, name := range kubeadm.ControlPlane() {
 			t, wanted := since[name]
 			if !wanted {
@@ -149,6 +159,23 @@ func await(ctx context.Context, self state.Self, since map[string]time.Time) err
 		revive(ctx, self.Root)
 		return nil
 	})
+}
+
+// unblock restarts a kubelet that has not started the new API server. Until a kubelet has heard from the
+// API, it ends no pod, and so starts none of the same name. If it depends on that very server, it waits
+// for ever. A new kubelet knows only the new manifests.
+func unblock(ctx context.Context, root state.Root, since map[string]time.Time) error {
+	if c, err := newest(ctx, root, APIServer); err != nil || c.Running && !c.Created.Before(since[APIServer]) {
+		return err
+	}
+	plan.Infof(ctx, "restarting the kubelet, which has not started %s in %s", APIServer, replaceBound)
+	for name, t := range since {
+		// The new kubelet would leave the old container running, on the new one's port.
+		if err := Restart(ctx, root, name, t); err != nil {
+			return err
+		}
+	}
+	return host.New().Restart(ctx, Kubelet)
 }
 
 // revive spares the other two pods the kubelet's back-off. They exit when their API server is away for long.
