@@ -128,7 +128,10 @@ etcdctl --cacert ca.crt --cert app.crt --key app.key endpoint health 2>&1`), "is
 		s.sh(worker, leave)
 		d.ship(worker, "compose")
 		s.installCompose(worker)
-		s.contains(s.sh(worker, "docker compose -f /etc/bootstrap/join/compose.yaml up --exit-code-from worker 2>&1"), "and works")
+		const up = "docker compose -f /etc/bootstrap/join/compose.yaml up --exit-code-from worker"
+		s.fails(worker, up, "No such image")
+		s.sh(worker, `docker load -qi "$1"`, bundle)
+		s.contains(s.sh(worker, up+" 2>&1"), "and works")
 	})
 	s.step("EndpointOutlivesTheFirstMaster", func(s *scenario) {
 		s.ok(nodes[0].PowerOff(s.ctx))

@@ -11,6 +11,7 @@ import (
 // Service is the part of a Compose service that a host's workloads use.
 type Service struct {
 	Image           string   `yaml:"image"`
+	PullPolicy      string   `yaml:"pull_policy,omitempty"`
 	Profiles        []string `yaml:"profiles,omitempty"`
 	Entrypoint      []string `yaml:"entrypoint,omitempty,flow"`
 	Command         []string `yaml:"command,omitempty"`

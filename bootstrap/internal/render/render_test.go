@@ -66,6 +66,17 @@ func TestEachHostGetsWhatItRuns(t *testing.T) {
 	}
 }
 
+func TestComposeNeverPullsTheDefaultImage(t *testing.T) {
+	for role, path := range map[spec.Role]string{spec.Master: state.ComposeFile, spec.Worker: joinProject} {
+		for image, want := range map[string]int{"": 1, "image: registry.example/bootstrap:1\n": 0} {
+			text := mustRender(t, request(t, threeMasters+image, role, Compose)).text(path)
+			if got := strings.Count(text, "pull_policy: never"); got != want {
+				t.Errorf("%s with %q: %d services are never pulled, want %d", role, image, got, want)
+			}
+		}
+	}
+}
+
 // The reader of other people's units knows systemd's quoting, and refuses an option that is given twice.
 func TestUnitsReadBackAsTheSpecSays(t *testing.T) {
 	const dataDir = `/srv/et cd $ %i "q" \b`

@@ -68,6 +68,7 @@ func project(self state.Self) ([]hostfiles.File, error) {
 		proxy := all[workload.Proxy]
 		// The engine makes the proxy's folder, and makes it root's. The proxy still has no capability.
 		proxy.User = "0:0"
+		proxy.PullPolicy = pullPolicy(proxy.Image)
 		services[workload.Proxy] = proxy
 	}
 	if len(services) == 0 {
@@ -82,6 +83,14 @@ func project(self state.Self) ([]hostfiles.File, error) {
 	}
 	data, err := manifests.Compose(services)
 	return []hostfiles.File{{Path: state.ComposeFile, Data: data, Mode: 0o644}}, err
+}
+
+// pullPolicy keeps Compose from asking Docker Hub for an image that is only ours by its name.
+func pullPolicy(image string) string {
+	if supply.IsLocalOnly(image) {
+		return "never"
+	}
+	return ""
 }
 
 func kubeletUnit(state.Self) ([]hostfiles.File, error) {
@@ -126,7 +135,7 @@ func (r Request) worker(ctx context.Context) (*Rendering, error) {
 	token := r.tokenFile()
 	if r.Format == Compose {
 		data, err := manifests.NamedCompose("bootstrap-join", map[string]manifests.Service{"worker": {
-			Image: r.Cluster.Image, Command: []string{"worker", "--token-file", token.Path},
+			Image: r.Cluster.Image, PullPolicy: pullPolicy(r.Cluster.Image), Command: []string{"worker", "--token-file", token.Path},
 			NetworkMode: "host", PID: "host", Privileged: true, Restart: "on-failure",
 			Volumes: []manifests.Bind{{Type: "bind", Source: "/", Target: "/host"}},
 		}})
