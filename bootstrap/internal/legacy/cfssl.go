@@ -56,7 +56,7 @@ func unescapePair(escape []byte) []byte {
 
 // isCA tells a CA's request, which need not have a "ca" key, from a leaf's.
 func (f *cfsslFile) isCA() bool {
-	words := strings.FieldsFunc(strings.ToLower(filepath.Base(f.file)+" "+textOf(yamlnode.At(f.root, "cn"))), func(r rune) bool { return r < 'a' || r > 'z' })
+	words := strings.FieldsFunc(strings.ToLower(filepath.Base(f.file)+" "+yamlnode.Text(yamlnode.At(f.root, "cn"))), func(r rune) bool { return r < 'a' || r > 'z' })
 	return yamlnode.At(f.root, "signing") == nil && (yamlnode.At(f.root, "ca") != nil || isEmpty(yamlnode.At(f.root, "hosts")) && slices.Contains(words, "ca"))
 }
 

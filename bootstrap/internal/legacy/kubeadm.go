@@ -113,7 +113,7 @@ func (d *draft) readKubeadm(file string, data []byte) error {
 		if err := checkKeys(file, root, false); err != nil {
 			return err
 		}
-		doc := &document{draft: d, file: file, kind: textOf(yamlnode.At(root, "kind")), root: root}
+		doc := &document{draft: d, file: file, kind: yamlnode.Text(yamlnode.At(root, "kind")), root: root}
 		if doc.read(); doc.err != nil {
 			return doc.err
 		}
@@ -125,7 +125,7 @@ func (d *draft) readKubeadm(file string, data []byte) error {
 func unwrapConfigMaps(file string, docs []*yaml.Node) ([]*yaml.Node, error) {
 	var out []*yaml.Node
 	for _, doc := range docs {
-		switch textOf(yamlnode.At(doc, "kind")) {
+		switch yamlnode.Text(yamlnode.At(doc, "kind")) {
 		case "List":
 			items, err := unwrapConfigMaps(file, cmp.Or(yamlnode.At(doc, "items"), &yaml.Node{}).Content)
 			if err != nil {
@@ -152,7 +152,7 @@ func unwrapConfigMaps(file string, docs []*yaml.Node) ([]*yaml.Node, error) {
 }
 
 func (doc *document) read() {
-	version := textOf(yamlnode.At(doc.root, "apiVersion"))
+	version := yamlnode.Text(yamlnode.At(doc.root, "apiVersion"))
 	accepted := []string{kubeadmGroup + "v1beta2", kubeadmGroup + "v1beta3", kubeadmVersion}
 	var read func()
 	switch doc.kind {

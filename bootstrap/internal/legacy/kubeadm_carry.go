@@ -61,7 +61,7 @@ var passwordPattern = regexp.MustCompile(`://[^/@\s]*:[^/@\s]*@`)
 func (doc *document) sift(n *yaml.Node, path string, refused map[string]spec.Problem) bool {
 	setting := strings.TrimPrefix(path, doc.kind+".")
 	if i := strings.LastIndex(setting, "["); i >= 0 && yamlnode.At(n, "name") != nil {
-		setting = dotted(setting[:i], textOf(yamlnode.At(n, "name")))
+		setting = dotted(setting[:i], yamlnode.Text(yamlnode.At(n, "name")))
 	}
 	if p, is := refused[path]; is {
 		if !isEmpty(n) {
@@ -69,7 +69,7 @@ func (doc *document) sift(n *yaml.Node, path string, refused map[string]spec.Pro
 		}
 		return false
 	}
-	if passwordPattern.MatchString(n.Value + textOf(yamlnode.At(n, "value"))) {
+	if passwordPattern.MatchString(n.Value + yamlnode.Text(yamlnode.At(n, "value"))) {
 		doc.note(source.Dropped, n, setting, "", "holds a password, and the cluster file holds no secret")
 		return false
 	}

@@ -55,8 +55,8 @@ func (doc *document) readCluster() {
 		doc.convertArgs(component + ".extraArgs")
 	}
 	for _, arg := range cmp.Or(yamlnode.At(doc.root, "apiServer.extraArgs"), &yaml.Node{}).Content {
-		if name := textOf(yamlnode.At(arg, "name")); name == "encryption-provider-config" {
-			doc.plane.EncryptionConfig = textOf(yamlnode.At(arg, "value"))
+		if name := yamlnode.Text(yamlnode.At(arg, "name")); name == "encryption-provider-config" {
+			doc.plane.EncryptionConfig = yamlnode.Text(yamlnode.At(arg, "value"))
 			doc.note(source.Risk, arg, name, "keep that file: the cluster's Secrets cannot be read without it", "the keys that encrypt Secrets are not imported")
 		}
 	}
@@ -186,8 +186,8 @@ func (doc *document) readLocal(place source.Place) {
 	}
 	doc.convertArgs(field + ".extraArgs")
 	for _, arg := range cmp.Or(remove(doc.root, field+".extraArgs"), &yaml.Node{}).Content {
-		name := textOf(yamlnode.At(arg, "name"))
-		l.flags[name] = setting{textOf(yamlnode.At(arg, "value")), Origin{doc.place(arg), ViaFlag, dotted(field+".extraArgs", name)}}
+		name := yamlnode.Text(yamlnode.At(arg, "name"))
+		l.flags[name] = setting{yamlnode.Text(yamlnode.At(arg, "value")), Origin{doc.place(arg), ViaFlag, dotted(field+".extraArgs", name)}}
 	}
 	doc.dropRest(field, "the cluster file has no such setting for etcd; its image is etcd.image")
 	doc.plane.local = append(doc.plane.local, l)

@@ -56,10 +56,10 @@ func (doc *document) readNode() {
 }
 
 func (doc *document) dropsKubeletArg(arg *yaml.Node) bool {
-	switch name := textOf(yamlnode.At(arg, "name")); name {
+	switch name := yamlnode.Text(yamlnode.At(arg, "name")); name {
 	case "root-dir":
 		doc.note(source.Risk, arg, name, "storage drivers that mount /var/lib/kubelet need this path too",
-			"the kubelet's folder is moved to %s; that is carried over for every node, and reset follows it", textOf(yamlnode.At(arg, "value")))
+			"the kubelet's folder is moved to %s; that is carried over for every node, and reset follows it", yamlnode.Text(yamlnode.At(arg, "value")))
 	case "provider-id":
 		doc.note(source.Dropped, arg, name, "", "belongs to one host, and the cluster file is the same for all")
 		return true
@@ -73,7 +73,7 @@ func (doc *document) dropsKubeletArg(arg *yaml.Node) bool {
 // readStatus reads the list of masters that kubeadm kept up to 1.21.
 func (doc *document) readStatus() {
 	for name, endpoint := range yamlnode.Pairs(yamlnode.At(doc.root, "apiEndpoints")) {
-		doc.nodes = append(doc.nodes, node{name.Value, textOf(yamlnode.At(endpoint, "advertiseAddress")), doc.place(name)})
+		doc.nodes = append(doc.nodes, node{name.Value, yamlnode.Text(yamlnode.At(endpoint, "advertiseAddress")), doc.place(name)})
 	}
 }
 
@@ -88,7 +88,7 @@ func (doc *document) readKubelet() {
 func (doc *document) readProxy() {
 	pods, place := doc.take("clusterCIDR")
 	settle(doc.draft, "kubernetes.podSubnet", &doc.Kubernetes.PodSubnet, pods, place)
-	if mode := yamlnode.At(doc.root, "mode"); textOf(mode) == "ipvs" {
+	if mode := yamlnode.At(doc.root, "mode"); yamlnode.Text(mode) == "ipvs" {
 		doc.note(source.Risk, mode, "mode", "load ip_vs on every node, or use iptables or nftables",
 			"ipvs needs the kernel's IPVS modules; a host without them is refused before any change")
 	}
@@ -108,7 +108,7 @@ func (doc *document) convertArgs(path string) {
 		}
 		arg := &yaml.Node{Kind: yaml.MappingNode, Line: name.Line}
 		put(arg, "name", textNode(name.Value, name.Line))
-		put(arg, "value", textNode(textOf(value), name.Line))
+		put(arg, "value", textNode(yamlnode.Text(value), name.Line))
 		args = append(args, arg)
 	}
 	const form = "write `FLAG: VALUE` lines, or in v1beta4 `- {name: FLAG, value: VALUE}`"
@@ -131,7 +131,7 @@ func (doc *document) convertArgs(path string) {
 	}
 	// Order matters only among the values of one flag, and files that differ in nothing else agree.
 	slices.SortStableFunc(args, func(a, b *yaml.Node) int {
-		return cmp.Compare(textOf(yamlnode.At(a, "name")), textOf(yamlnode.At(b, "name")))
+		return cmp.Compare(yamlnode.Text(yamlnode.At(a, "name")), yamlnode.Text(yamlnode.At(b, "name")))
 	})
 	*n = yaml.Node{Kind: yaml.SequenceNode, Content: args, Line: n.Line}
 }

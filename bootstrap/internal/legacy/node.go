@@ -10,14 +10,6 @@ import (
 	"example.com/bootstrap/bootstrap/internal/yamlnode"
 )
 
-// textOf returns a single value, or "".
-func textOf(n *yaml.Node) string {
-	if yamlnode.IsNull(n) {
-		return ""
-	}
-	return n.Value
-}
-
 // isEmpty reports whether a node says nothing: null, "", [] or {}.
 func isEmpty(n *yaml.Node) bool { return yamlnode.IsNull(n) || n.Value == "" && len(n.Content) == 0 }
 

@@ -7,12 +7,7 @@ import (
 )
 
 // textAt returns the single value at path, or "".
-func textAt(n *yaml.Node, path string) string {
-	if n = yamlnode.At(n, path); yamlnode.IsNull(n) {
-		return ""
-	}
-	return n.Value
-}
+func textAt(n *yaml.Node, path string) string { return yamlnode.Text(yamlnode.At(n, path)) }
 
 // leaves visits each single value, empty list and empty mapping under n.
 func leaves(n *yaml.Node, path string, visit func(path string, leaf *yaml.Node)) {

@@ -39,14 +39,14 @@ func (r *report) checkScalars(d Document) {
 		numbers, switches = proxyNumbers, proxySwitches
 	}
 	for path := range strings.FieldsSeq(numbers) {
-		if n := yamlnode.At(d.Node, path); n != nil && !yamlnode.IsNull(n) && n.ShortTag() != "!!int" && n.ShortTag() != "!!float" {
+		if n := yamlnode.At(d.Node, path); !yamlnode.IsNull(n) && n.ShortTag() != "!!int" && n.ShortTag() != "!!float" {
 			r.fail(child(d.Kind, path), "write only its digits, without quotes", NotANumber)
 		}
 	}
 	checkSwitch := func(path string, n *yaml.Node) {
 		// kubeadm reads YAML 1.1, which has more words for true and false.
 		older := n != nil && n.Style == 0 && slices.Contains([]string{"y", "yes", "on", "n", "no", "off"}, strings.ToLower(n.Value))
-		if n != nil && !yamlnode.IsNull(n) && n.ShortTag() != "!!bool" && !older {
+		if !yamlnode.IsNull(n) && n.ShortTag() != "!!bool" && !older {
 			r.fail(child(d.Kind, path), "write it without quotes", NotASwitch)
 		}
 	}

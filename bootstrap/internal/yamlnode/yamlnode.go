@@ -41,3 +41,11 @@ func At(n *yaml.Node, path string) *yaml.Node {
 func IsNull(n *yaml.Node) bool {
 	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
 }
+
+// Text returns a single value, or "".
+func Text(n *yaml.Node) string {
+	if IsNull(n) {
+		return ""
+	}
+	return n.Value
+}
