@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"context"
-	"crypto/tls"
 	"flag"
 	"fmt"
 	"slices"
@@ -201,40 +199,6 @@ func TestResize(t *testing.T) {
 	s.keptAll(load)
 	s.check("RotationWithoutTheCAKey", func(s *scenario) { s.rotates(master, rest, "rotate-ca, 3 etcd hosts") })
 	s.check("RerunChangesNothing", func(s *scenario) { s.rerunChangesNothing(master, rest[0]) })
-}
-
-// rotates replaces etcd's CA under a client that follows, and checks that one that does not is shut out.
-func (s *scenario) rotates(master *lab.Host, members []*lab.Host, operation string) {
-	s.Helper()
-	endpoints, old := s.etcdAccess(master)
-	load := s.startTraffic(master)
-	s.measure(load, operation+": trust both", true, func() { s.finish(s.launch(master, "certs", "rotate-ca", "--trust-only")) })
-	s.lostNothing(load.writer)
-	s.sh(master, "bootstrap certs issue --client follower --out /root/follower")
-	_, fresh := s.etcdAccess(master)
-	fresh.Certificates[0] = *s.pair(master, "/root/follower/follower.crt", "/root/follower/follower.key")
-	load.writer = s.writeWith(s.etcdClient(endpoints, fresh), 50*time.Millisecond)
-	s.refused(s.launch(master, "certs", "rotate-ca"), 2, "is shut out")
-	s.measure(load, operation+": reissue, drop the old", true, func() { s.finish(s.launch(master, "certs", "rotate-ca", "--yes")) })
-	s.keptAll(load)
-	// It trusts the new CA, so only its own certificate stands in its way.
-	stale := fresh.Clone()
-	stale.Certificates = old.Certificates
-	s.ok(lab.Each(s.ctx, members, func(h *lab.Host, ctx context.Context) error {
-		for _, accepted := range []bool{true, false} {
-			client := s.etcdClient(clientURLs([]*lab.Host{h}), map[bool]*tls.Config{true: fresh, false: stale}[accepted])
-			bounded, cancel := context.WithTimeout(ctx, map[bool]time.Duration{true: time.Minute, false: 3 * time.Second}[accepted])
-			_, err := client.Get(bounded, "health")
-			cancel()
-			if _ = client.Close(); (err == nil) != accepted {
-				return fmt.Errorf("%s, to a client of the new CA (%t): %w", h.Name, accepted, err)
-			}
-		}
-		return nil
-	}))
-	if cas := s.sh(master, "bootstrap certs check | grep -o 'lab etcd CA[ 0-9T]*' | tr -d ' ' | sort -u"); strings.Contains(cas, "\n") || cas == "labetcdCA" {
-		s.Fatalf("etcd's CAs on all hosts: %s", cas)
-	}
 }
 
 // TestMasters grows one master to three, changes their settings and their CA, and loses two of them in turn.

@@ -72,23 +72,29 @@ func TestDedicatedEtcd(t *testing.T) {
 func TestUsersOwnParts(t *testing.T) {
 	s := bare(t, lab.Topology{Family: lab.DualStack, Hosts: []lab.HostSpec{{Name: "master1", SecondNetwork: true}, {Name: "worker1", SecondNetwork: true}}})
 	master, worker := s.host("master1"), s.host("worker1")
-	etcdDir, err := s.lab.Parts.Etcd(s.ctx, s.lab.Topology().Etcd)
+	etcdDir, err := s.lab.Parts.Etcd(s.ctx, "3.5.37")
 	s.ok(err)
 	etcd, err := s.lab.Share(filepath.Join(etcdDir, "etcd"), "users-etcd")
+	s.ok(err)
+	// That of 3.5 still has etcdutl's restore.
+	etcdctl, err := s.lab.Share(filepath.Join(etcdDir, "etcdctl"), "users-etcdctl")
 	s.ok(err)
 	vip := master.SecondAddress()[:strings.LastIndex(master.SecondAddress(), ".")] + ".250"
 	for _, h := range s.lab.Hosts() {
 		s.sh(h, `echo "$1 one.lab.test" >>/etc/hosts`, master.SecondAddress())
 	}
-	s.sh(master, `ip address add "$3/32" dev "$(ip -o address | awk -v a="$2/" 'index($4, a) == 1 {print $2}')"
+	s.sh(master, `ip address add "$2/32" dev "$(ip -o address | awk -v a="$1/" 'index($4, a) == 1 {print $2}')"
 mkdir -p /srv/pki /srv/etcd; cd /srv/pki; key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
 openssl req -x509 $key -keyout ../root.key -out ../root.crt -subj /CN=root -days 900
 openssl req -x509 $key -keyout ca.key -out ca.crt -subj /CN=users-intermediate -days 800 -CA ../root.crt -CAkey ../root.key
 cat ../root.crt >>ca.crt; cd ../etcd
 openssl req -x509 $key -keyout ca.key -out ca.crt -subj /CN=users-etcd -days 9
-openssl req -x509 $key -keyout leaf.key -out leaf.crt -subj /CN=leaf -days 9 -CA ca.crt -CAkey ca.key -addext "subjectAltName=IP:$2" -addext basicConstraints=CA:false
-systemd-run -u users-etcd "$1" --data-dir /var/lib/users-etcd --listen-client-urls "https://$2:2379" --advertise-client-urls "https://$2:2379" \
-  --cert-file $PWD/leaf.crt --key-file $PWD/leaf.key --trusted-ca-file $PWD/ca.crt --client-cert-auth`, etcd, master.SecondAddress(), vip)
+openssl req -x509 $key -keyout leaf.key -out leaf.crt -subj /CN=leaf -days 9 -CA ca.crt -CAkey ca.key -addext "subjectAltName=IP:$1" -addext basicConstraints=CA:false`,
+		master.SecondAddress(), vip)
+	const startEtcd = `cd /srv/etcd
+systemd-run --collect -u users-etcd "$1" --data-dir "$3" --listen-client-urls "https://$2:2379" --advertise-client-urls "https://$2:2379" \
+  --cert-file $PWD/leaf.crt --key-file $PWD/leaf.key --trusted-ca-file $PWD/ca.crt --client-cert-auth`
+	s.sh(master, startEtcd, etcd, master.SecondAddress(), "/var/lib/users-etcd")
 
 	c := s.lab.Cluster()
 	c.Masters[0].Address, c.Kubernetes.Endpoint, c.Etcd.Version = "one.lab.test", vip, ""
@@ -119,6 +125,23 @@ systemd-run -u users-etcd "$1" --data-dir /var/lib/users-etcd --listen-client-ur
 		s.crossHosts("worker1", "master1")
 		v6 := s.kubectl("get", "service", "server-master1", "-o", "jsonpath={.spec.clusterIPs[1]}")
 		s.contains(s.kubectl("exec", "client-worker1", "--", "wget", "-qO-", "http://["+v6+"]"), "master1")
+	})
+	s.step("RestoreByHand", func(s *scenario) {
+		s.sh(master, "kubectl create secret generic before --from-literal note=kept")
+		saved := s.saveSnapshot(master)
+		s.sh(master, "kubectl create secret generic after")
+		// These are the steps of docs/recovery.md.
+		s.sh(master, `systemctl stop kubelet
+ctr -n k8s.io containers ls -q 'labels."io.kubernetes.container.name"~="^kube-(apiserver|controller-manager|scheduler)$"' |
+  xargs -n1 ctr -n k8s.io tasks kill -s KILL || true`)
+		s.eventuallySh(master, "! pgrep -x 'kube-(apiserver|controller|scheduler)'")
+		s.sh(master, `systemctl stop users-etcd; "$1" snapshot restore "$2" --data-dir /var/lib/users-restored --bump-revision 1000000000 --mark-compacted`, etcdctl, saved.Path)
+		s.sh(master, startEtcd, etcd, master.SecondAddress(), "/var/lib/users-restored")
+		s.converge(master)
+		s.equal("the Secret", s.sh(master, "kubectl get secret before -o jsonpath={.data.note} | base64 -d"), "kept")
+		s.fails(master, "kubectl get secret after", "not found")
+		s.controllersWork(master, "restored")
+		s.healthy(master, 1, 2)
 	})
 	s.step("AnotherCAIsRefused", func(s *scenario) {
 		s.finish(s.launch(master, "reset", "--yes"))
