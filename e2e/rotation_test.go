@@ -70,7 +70,7 @@ done`)
 	}
 	s.check("WrongKeyIsRefused", func(s *scenario) {
 		before := s.sh(one, "sha256sum /var/lib/bootstrap/config.json")
-		s.refused(to("next", "other"), 1, "key")
+		s.refused(to("next", "other"), 2, "key")
 		s.contains(s.sh(one, "sha256sum /var/lib/bootstrap/config.json; bootstrap certs rotate-ca --abort"), before, "No operation is open")
 	})
 	api := s.callAPI(one)
