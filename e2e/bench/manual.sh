@@ -6,6 +6,7 @@ pki=/etc/etcd/pki
 
 import() {
 	install -t /usr/local/bin "$FILES"/kube{adm,let,ctl}
+	mkdir -p /etc/kubernetes/manifests
 	cat >/etc/sysctl.d/kubernetes.conf <<-EOF
 		net.ipv4.ip_forward = 1
 		net.bridge.bridge-nf-call-iptables = 1

@@ -59,15 +59,26 @@ func (b *bench) cluster(ctx context.Context, s side, rest bool) error {
 	if err := b.record(clusterRow, s, t, err); err != nil {
 		return err
 	}
-	more, err := l.Add(ctx, lab.HostSpec{Name: "worker3"})
-	if err != nil {
-		return err
+	// One join is short, and so differs more from run to run than a cluster does.
+	var added []*lab.Host
+	for _, name := range []string{"worker3", "worker4", "worker5"} {
+		more, err := l.Add(ctx, lab.HostSpec{Name: name})
+		if err != nil {
+			return err
+		}
+		if err := s.equip(ctx, more); err != nil {
+			return err
+		}
+		t, err := b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, more) }, p.reachedFrom(name))
+		if err := b.record(workerRow, s, t, err); err != nil {
+			return err
+		}
+		added = append(added, more)
 	}
-	if err := s.equip(ctx, more); err != nil {
-		return err
+	if !rest {
+		return nil
 	}
-	t, err = b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, more) }, p.reachedFrom(more.Name))
-	if err := b.record(workerRow, s, t, err); err != nil || !rest {
+	if err := lab.Each(ctx, added, (*lab.Host).PowerOff); err != nil {
 		return err
 	}
 	return b.atRest(ctx, l)
