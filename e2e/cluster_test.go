@@ -30,6 +30,7 @@ func TestCluster(t *testing.T) {
 				s.Fatalf("static pods of %s: %s", h.Name, got)
 			}
 		}
+		s.fails(s.host("worker1"), "journalctl --unit kubelet | grep 'Unable to read config path'")
 	})
 	s.check("PodReachesServiceOnAnotherHost", func(s *scenario) { s.crossHosts("worker1", "worker2") })
 	s.check("EtcdIsClosed", etcdIsClosed)

@@ -201,6 +201,10 @@ func (r *run) joinWorker(ctx context.Context, node kubeadm.Node) error {
 	if err := hostfiles.Source(hostfiles.Proxy).Write(r.current()); err != nil {
 		return err
 	}
+	// kubeadm makes this folder only on masters, and a kubelet without it logs an error every second.
+	if err := os.MkdirAll(r.Root.Path(kubeadm.ManifestDir), 0o755); err != nil {
+		return err
+	}
 	return r.join(ctx, node, token)
 }
 
