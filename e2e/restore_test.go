@@ -120,7 +120,9 @@ func deletedNamespaceComesBack(s *scenario) {
 
 	w.longestGap()
 	// The snapshot lies on another master, and in the store.
-	s.finish(s.launch(two, "snapshot", "restore", saved.Name, "--yes"))
+	if said := s.refused(s.launch(two, "snapshot", "restore", saved.Name, "--yes"), 0).Stderr; strings.Contains(said, "exited with status 137") {
+		s.Errorf("the restore took a container that it had stopped for a crash:\n%s", said)
+	}
 	s.logOutage("snapshot restore", w, a)
 	w.stop()
 	a.stop()

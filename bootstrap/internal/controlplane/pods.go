@@ -142,7 +142,7 @@ func await(ctx context.Context, self state.Self, since map[string]time.Time) err
 					crashed[name] = map[string]bool{}
 				}
 				if crashed[name][c.ID] = true; len(crashed[name]) >= maxCrashes {
-					return plan.Permanent(fmt.Errorf("%s does not stay up:\n%s", name, workload.Indent(host.New().FailedPodLogs(ctx, name, 8))))
+					return plan.Permanent(fmt.Errorf("%s does not stay up:\n%s", name, workload.Indent(host.New().FailedPodLogs(ctx, name, time.Time{}, 8))))
 				}
 				pending = fmt.Errorf("%s has exited", name)
 			// One with a flag that it does not know runs for a moment too.

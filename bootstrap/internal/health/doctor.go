@@ -132,7 +132,7 @@ func (d *Diagnosis) node(ctx context.Context, env role.Env, self state.Self) {
 		d.add(host.Error, "kubelet", errors.New("the kubelet is not running:\n"+workload.Indent(env.Machine.Journal(ctx, "kubelet.service", 8))), rerun)
 	}
 	if err := role.NodeWorks(ctx, env.Network, self); err != nil {
-		if logs := env.Machine.FailedPodLogs(ctx, "", 8); logs != "" {
+		if logs := env.Machine.FailedPodLogs(ctx, "", time.Time{}, 8); logs != "" {
 			err = fmt.Errorf("%w\n%s", err, workload.Indent(logs))
 		}
 		d.add(host.Error, "node", fmt.Errorf("node %s does not work: %w", self.Host.Name, err), "mend the other findings first, then "+rerun)

@@ -44,6 +44,7 @@ type machine struct {
 	server     *grpc.Server
 	config     string // empty while CRI is off
 	containers []*api.Container
+	exit       *api.ContainerStatus
 	pods       []*api.PodSandbox
 }
 
@@ -230,6 +231,9 @@ func (m *machine) ListContainers(context.Context, *api.ListContainersRequest) (*
 }
 
 func (m *machine) ContainerStatus(_ context.Context, r *api.ContainerStatusRequest) (*api.ContainerStatusResponse, error) {
+	if m.exit != nil {
+		return &api.ContainerStatusResponse{Status: m.exit}, nil
+	}
 	return &api.ContainerStatusResponse{Status: &api.ContainerStatus{ExitCode: 1, LogPath: "/var/log/" + r.ContainerId}}, nil
 }
 

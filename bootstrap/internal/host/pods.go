@@ -18,8 +18,9 @@ func (h *Host) Containers(ctx context.Context) ([]cri.Container, error) {
 
 // FailedPodLogs describes the latest crash among the pods whose names begin so, with the container's
 // last lines. It returns "" if there was none, or containerd does not say. It works on an ended ctx,
-// since the end of a wait is when it is wanted.
-func (h *Host) FailedPodLogs(ctx context.Context, podNamePrefix string, lines int) string {
+// since the end of a wait is when it is wanted. A container that was stopped before since has not
+// crashed: a restore or a reboot leaves those.
+func (h *Host) FailedPodLogs(ctx context.Context, podNamePrefix string, since time.Time, lines int) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	containers, _ := h.Containers(ctx)
@@ -28,7 +29,7 @@ func (h *Host) FailedPodLogs(ctx context.Context, podNamePrefix string, lines in
 			continue
 		}
 		exit, err := h.cri().Exit(ctx, c.ID)
-		if err != nil || exit.Code == 0 {
+		if err != nil || exit.Code == 0 || exit.Stopped && exit.At.Before(since) {
 			continue
 		}
 		log, _ := cri.Tail(h.path(exit.LogPath), lines)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	api "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -217,11 +218,31 @@ func TestFailedPodLogsShowsTheLatestCrash(t *testing.T) {
 		})
 	}
 	f.put("/var/log/1", "t stdout F one\nt stdout F two\nt stderr P unknown \nt stderr F flag\n")
-	if got, want := f.h.FailedPodLogs(t.Context(), "kube-api", 2), "main in pod kube-apiserver-a exited with status 1\ntwo\nunknown flag"; got != want {
+	if got, want := f.h.FailedPodLogs(t.Context(), "kube-api", time.Now(), 2), "main in pod kube-apiserver-a exited with status 1\ntwo\nunknown flag"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	if got := f.h.FailedPodLogs(t.Context(), "kube-scheduler", 2); got != "" {
+	if got := f.h.FailedPodLogs(t.Context(), "kube-scheduler", time.Now(), 2); got != "" {
 		t.Errorf("got %q for a pod that never failed", got)
+	}
+}
+
+func TestAnEarlierStopIsNoCrash(t *testing.T) {
+	since := time.Unix(100, 0)
+	for _, c := range []struct {
+		code   int32
+		reason string
+		at     int64
+		quoted bool
+	}{
+		{137, "Error", 99, false}, {255, "Unknown", 99, false},
+		{137, "Error", 101, true}, {137, "OOMKilled", 99, true}, {255, "Error", 99, true},
+	} {
+		f := newFixture(t, "")
+		f.containers = []*api.Container{{State: api.ContainerState_CONTAINER_EXITED}}
+		f.exit = &api.ContainerStatus{ExitCode: c.code, Reason: c.reason, FinishedAt: time.Unix(c.at, 0).UnixNano()}
+		if got := f.h.FailedPodLogs(t.Context(), "", since, 2); (got != "") != c.quoted {
+			t.Errorf("%+v: got %q", c, got)
+		}
 	}
 }
 

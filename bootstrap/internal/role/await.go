@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"example.com/bootstrap/bootstrap/internal/kube"
 	"example.com/bootstrap/bootstrap/internal/kubeadm"
@@ -15,13 +16,19 @@ import (
 	"example.com/bootstrap/bootstrap/internal/workload"
 )
 
+// kubeletExplainer is explainKubelet for a wait that begins now.
+func (r *run) kubeletExplainer() func(context.Context, error) error {
+	since := time.Now()
+	return func(ctx context.Context, err error) error { return r.explainKubelet(ctx, since, err) }
+}
+
 // explainKubelet adds the last lines of a kubelet that is down, or of a control plane pod that crashed.
-func (r *run) explainKubelet(ctx context.Context, err error) error {
+func (r *run) explainKubelet(ctx context.Context, since time.Time, err error) error {
 	if err == nil {
 		return nil
 	}
 	ctx = context.WithoutCancel(ctx)
-	if logs := r.Machine.FailedPodLogs(ctx, "kube-", 8); logs != "" {
+	if logs := r.Machine.FailedPodLogs(ctx, "kube-", since, 8); logs != "" {
 		return fmt.Errorf("%w\n%s", err, workload.Indent(logs))
 	}
 	if active, _ := r.Machine.Active(ctx, kubelet); !active {
@@ -34,9 +41,9 @@ func (r *run) explainKubelet(ctx context.Context, err error) error {
 
 // awaitNode asks with the kubelet's own credential through the node's proxy, which proves both.
 func (r *run) awaitNode(ctx context.Context) error {
-	probe := &nodeProbe{network: r.Network, self: r.current()}
+	probe, explain := &nodeProbe{network: r.Network, self: r.current()}, r.kubeletExplainer()
 	return plan.WaitExplained(ctx, "node "+probe.self.Host.Name, probe.check, func(ctx context.Context, err error) error {
-		return r.project.Service(workload.Proxy).Explain(ctx, r.explainKubelet(ctx, err))
+		return r.project.Service(workload.Proxy).Explain(ctx, explain(ctx, err))
 	})
 }
 

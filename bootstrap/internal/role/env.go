@@ -68,7 +68,7 @@ type Machine interface {
 	Start(ctx context.Context, unit string) error
 	Stop(ctx context.Context, unit string) error
 	Journal(ctx context.Context, unit string, lines int) string
-	FailedPodLogs(ctx context.Context, podNamePrefix string, lines int) string
+	FailedPodLogs(ctx context.Context, podNamePrefix string, since time.Time, lines int) string
 }
 
 type machine struct{ *host.Host }

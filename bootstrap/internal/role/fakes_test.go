@@ -144,7 +144,7 @@ func (m fakeMachine) Stop(_ context.Context, unit string) error {
 	return nil
 }
 func (fakeMachine) Journal(context.Context, string, int) string       { return "" }
-func (fakeMachine) FailedPodLogs(context.Context, string, int) string { return "" }
+func (fakeMachine) FailedPodLogs(context.Context, string, time.Time, int) string { return "" }
 
 type fakeSupply struct {
 	Supplier

@@ -85,7 +85,7 @@ func (r *run) awaitAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return plan.WaitExplained(ctx, "this master's API server", api.Ready, r.explainKubelet)
+	return plan.WaitExplained(ctx, "this master's API server", api.Ready, r.kubeletExplainer())
 }
 
 // clusterStep does, on one master, what the cluster needs once. The others wait, and take over if it dies.
@@ -189,7 +189,7 @@ func (r *run) markStep() plan.Step {
 					err = api.Annotate(ctx, self.Host.Name, socketAnnotation, "unix://"+host.ContainerdSocket)
 				}
 				return err
-			}, r.explainKubelet); err != nil {
+			}, r.kubeletExplainer()); err != nil {
 				return err
 			}
 			taints, err := kubeadm.MasterTaints(self.Cluster)

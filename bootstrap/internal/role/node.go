@@ -231,7 +231,8 @@ func (r *run) join(ctx context.Context, node kubeadm.Node, token string) error {
 	if err := errors.Join(atomicfile.Write(r.Root.Path(discoveryFile), discovery, 0o600), atomicfile.Write(r.Root.Path(configFile), config, 0o600)); err != nil {
 		return err
 	}
-	return r.explainKubelet(ctx, r.project.Kubeadm(ctx, kubeadm.Join(self.Cluster, configFile)))
+	explain := r.kubeletExplainer()
+	return explain(ctx, r.project.Kubeadm(ctx, kubeadm.Join(self.Cluster, configFile)))
 }
 
 func (r *run) kubeletStep() plan.Step {

@@ -56,7 +56,13 @@ type Exit struct {
 	// Message is the runtime's own, and all there is of a container that never started.
 	Message string
 	LogPath string
+	At      time.Time
+	// Stopped says that it was killed from outside, or went down with its host.
+	Stopped bool
 }
+
+// killed is the exit code of SIGKILL.
+const killed = 137
 
 // Exit tells how the container with this id ended.
 func (c Client) Exit(ctx context.Context, id string) (Exit, error) {
@@ -64,7 +70,8 @@ func (c Client) Exit(ctx context.Context, id string) (Exit, error) {
 	err := c.call(ctx, "inspect container "+id, queryLimit, func(ctx context.Context, rt api.RuntimeServiceClient) error {
 		r, err := rt.ContainerStatus(ctx, &api.ContainerStatusRequest{ContainerId: id})
 		s := r.GetStatus()
-		e = Exit{Code: int(s.GetExitCode()), Message: s.GetMessage(), LogPath: s.GetLogPath()}
+		e = Exit{Code: int(s.GetExitCode()), Message: s.GetMessage(), LogPath: s.GetLogPath(), At: time.Unix(0, s.GetFinishedAt())}
+		e.Stopped = e.Code == killed && s.GetReason() != "OOMKilled" || s.GetReason() == "Unknown"
 		return err
 	})
 	return e, err
