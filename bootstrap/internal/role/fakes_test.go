@@ -143,7 +143,7 @@ func (m fakeMachine) Stop(_ context.Context, unit string) error {
 	delete(m.facts, unit)
 	return nil
 }
-func (fakeMachine) Journal(context.Context, string, int) string       { return "" }
+func (fakeMachine) Journal(context.Context, string, int) string                  { return "" }
 func (fakeMachine) FailedPodLogs(context.Context, string, time.Time, int) string { return "" }
 
 type fakeSupply struct {
