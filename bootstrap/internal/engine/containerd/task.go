@@ -1,18 +1,40 @@
 package containerd
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/errdefs"
 )
 
 // monitorRace is how long an operation keeps trying while the restart monitor may be working on the
 // same task. The daemon offers no lock, and reports such a clash with no error code of its own.
 const monitorRace = 3 * time.Second
+
+// teardownLimit is how long the daemon may take to undo a task whose creator was killed. It allows
+// itself 5 s to delete the task, and 3 s to shut its shim down.
+const teardownLimit = 15 * time.Second
+
+// afterTeardown repeats try while an abandoned task is in its way. The daemon lists no such task and
+// has no error code for it: all that shows is its folder, which a new task then can't make.
+func afterTeardown(ctx context.Context, try func() error) error {
+	var other error
+	held := retry(ctx, teardownLimit, func() error {
+		err := try()
+		if errdefs.IsAlreadyExists(err) || err != nil && strings.Contains(err.Error(), syscall.EEXIST.Error()) {
+			return err
+		}
+		other = err
+		return nil
+	})
+	return cmp.Or(held, other)
+}
 
 // taskOf returns a container's task. Where it has none, the task is nil and the status empty.
 func taskOf(ctx context.Context, c client.Container) (client.Task, client.Status, error) {
@@ -27,8 +49,17 @@ func taskOf(ctx context.Context, c client.Container) (client.Task, client.Status
 	return task, status, nil
 }
 
-// startTask starts a new task in place of any that the container has.
-func startTask(ctx context.Context, c client.Container, logPath string) (client.Task, error) {
+// startTask starts a container that the monitor doesn't watch.
+func startTask(ctx context.Context, c client.Container, logPath string) (task client.Task, err error) {
+	err = afterTeardown(ctx, func() (err error) {
+		task, err = replaceTask(ctx, c, logPath)
+		return err
+	})
+	return task, err
+}
+
+// replaceTask starts a new task in place of any that the container has.
+func replaceTask(ctx context.Context, c client.Container, logPath string) (client.Task, error) {
 	if err := killTask(ctx, c); err != nil {
 		return nil, err
 	}
@@ -41,7 +72,7 @@ func startTask(ctx context.Context, c client.Container, logPath string) (client.
 
 // reviveTask makes a container that the monitor watches run, whichever of the two gets there first.
 func reviveTask(ctx context.Context, c client.Container, logPath string) error {
-	return retry(ctx, monitorRace, func() error {
+	revive := func() error {
 		task, status, err := taskOf(ctx, c)
 		switch {
 		case err != nil || status.Status == client.Running:
@@ -49,9 +80,10 @@ func reviveTask(ctx context.Context, c client.Container, logPath string) error {
 		case status.Status == client.Paused:
 			return task.Resume(ctx)
 		}
-		_, err = startTask(ctx, c, logPath)
+		_, err = replaceTask(ctx, c, logPath)
 		return err
-	})
+	}
+	return retry(ctx, monitorRace, func() error { return afterTeardown(ctx, revive) })
 }
 
 // terminateTask sends SIGTERM and waits until the task has ended or grace has passed.

@@ -5,9 +5,11 @@ package enginetest
 import (
 	"bytes"
 	"context"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/core/runtime/restart"
@@ -89,6 +91,24 @@ func TestContainerdLeftovers(t *testing.T) {
 		check(t, err)
 		up(t, e, c)
 	})
+}
+
+// When a client dies while it creates a task, the daemon keeps that task's folder for some seconds, and lists no task.
+func TestContainerdOutwaitsAnAbandonedTask(t *testing.T) {
+	e := fresh(t)
+	c := probe("service")
+	abandon := func(name string) {
+		dir := "/run/containerd/io.containerd.runtime.v2.task/k8s.io/" + engine.RuntimeName(name)
+		check(t, os.MkdirAll(dir, 0o711))
+		teardown := time.AfterFunc(2*time.Second, func() { _ = os.Remove(dir) })
+		t.Cleanup(func() { teardown.Stop(); _ = os.Remove(dir) })
+	}
+	abandon(c.Name)
+	up(t, e, c)
+	abandon("once")
+	if _, code := run(t, e, probe("once", "say", "a", "b", "7")); code != 7 {
+		t.Errorf("exit code %d, want 7", code)
+	}
 }
 
 // The monitor looks every ten seconds, and finds work each time for a container that keeps ending.
