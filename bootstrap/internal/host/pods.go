@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"example.com/bootstrap/bootstrap/internal/host/cri"
+	"example.com/bootstrap/bootstrap/internal/logtail"
 )
 
 // Containers lists the kubelet's containers, newest first.
@@ -32,7 +33,7 @@ func (h *Host) FailedPodLogs(ctx context.Context, podNamePrefix string, since ti
 		if err != nil || exit.Code == 0 || exit.Stopped && exit.At.Before(since) {
 			continue
 		}
-		log, _ := cri.Tail(h.path(exit.LogPath), lines)
+		log, _ := logtail.Last(lines, logtail.CRI, h.path(exit.LogPath))
 		detail := strings.TrimSpace(exit.Message + "\n" + log)
 		return Redact(strings.TrimSpace(fmt.Sprintf("%s in pod %s exited with status %d\n%s", c.Name, c.Pod, exit.Code, detail)))
 	}

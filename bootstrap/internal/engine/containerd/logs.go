@@ -1,7 +1,6 @@
 package containerd
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,11 +10,13 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"example.com/bootstrap/bootstrap/internal/logtail"
 )
 
 const (
 	// maxLogBytes is the size past which a log is trimmed, and the most that is kept of it.
-	maxLogBytes = 10 << 20
+	maxLogBytes = logtail.Window
 
 	logSuffix   = ".log"
 	olderSuffix = ".1"
@@ -30,18 +31,11 @@ func (e *Engine) outputPath(name string) string { return filepath.Join(e.logDir,
 func (e *Engine) Logs(_ context.Context, name string, lines int) (string, error) {
 	path := e.logPath(name)
 	_ = trimLog(path) // On a full disk trimming fails, and that is when the log is wanted most.
-	var text []byte
-	for _, file := range []string{path, path + olderSuffix} {
-		if bytes.Count(text, []byte("\n")) > lines {
-			break
-		}
-		data, err := readTail(file)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", fmt.Errorf("read the log of %s: %w", name, err)
-		}
-		text = append(data, text...)
+	text, err := logtail.Last(lines, logtail.Plain, path, path+olderSuffix)
+	if err != nil {
+		return "", fmt.Errorf("read the log of %s: %w", name, err)
 	}
-	return string(lastLines(text, lines)), nil
+	return text, nil
 }
 
 // TrimLogs bounds the logs in logDir, which containerd never rotates. Of a log past 10 MiB, the last
@@ -91,44 +85,13 @@ func cutHead(file *os.File) ([]byte, error) {
 		return nil, err
 	}
 	cut := (info.Size() - 1) / block * block
-	older, err := readBefore(file, cut)
+	older, err := logtail.Before(file, cut)
 	if err != nil || collapse(file, cut) == nil {
 		return older, err
 	}
 	// On other file systems, a line that is written between these two calls is lost.
 	rest, err := io.ReadAll(io.NewSectionReader(file, cut, maxLogBytes))
 	return append(older, rest...), errors.Join(err, file.Truncate(0))
-}
-
-func readTail(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	return readBefore(file, info.Size())
-}
-
-// readBefore returns about the last maxLogBytes before end, from the start of a line.
-func readBefore(file *os.File, end int64) ([]byte, error) {
-	offset := max(end-maxLogBytes, 0)
-	data, err := io.ReadAll(io.NewSectionReader(file, offset, end-offset))
-	if offset > 0 {
-		data = data[bytes.IndexByte(data, '\n')+1:]
-	}
-	return data, err
-}
-
-func lastLines(text []byte, lines int) []byte {
-	start := len(text)
-	for ; lines > 0 && start > 0; lines-- {
-		start = bytes.LastIndexByte(text[:start-1], '\n') + 1
-	}
-	return text[start:]
 }
 
 // createLog gets in before the shim, which would let every user read the file.

@@ -47,15 +47,3 @@ func TestLogsOfNothing(t *testing.T) {
 		t.Error(err)
 	}
 }
-
-func TestLastLines(t *testing.T) {
-	for _, tt := range []struct {
-		text  string
-		lines int
-		want  string
-	}{{"a\nb\n", 1, "b\n"}, {"a\nb", 1, "b"}, {"a\nb\n", 5, "a\nb\n"}, {"a\n\n", 1, "\n"}, {"a\n", 0, ""}, {"", 1, ""}} {
-		if got := string(lastLines([]byte(tt.text), tt.lines)); got != tt.want {
-			t.Errorf("last %d of %q: got %q", tt.lines, tt.text, got)
-		}
-	}
-}

@@ -7,16 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/client"
-	"github.com/docker/docker/pkg/stdcopy"
 
 	"example.com/bootstrap/bootstrap/internal/engine"
+	"example.com/bootstrap/bootstrap/internal/logtail"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -87,22 +86,19 @@ func (e *Engine) List(ctx context.Context) ([]engine.State, error) {
 	return engine.InspectAll(ctx, e, names)
 }
 
-// Logs implements engine.Engine.
+// Logs implements engine.Engine. It reads the log's files, because the daemon's reader spins for ever
+// on a file that is shorter than it remembers, as after a truncation or in the midst of a rotation,
+// and stops at the first damaged record.
 func (e *Engine) Logs(ctx context.Context, name string, lines int) (string, error) {
 	found, _, err := e.find(ctx, name)
-	if found == nil || lines <= 0 {
+	if found == nil || found.LogPath == "" { // A container has no log until it has started.
 		return "", err
 	}
-	stream, err := e.client.ContainerLogs(ctx, found.ID, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: strconv.Itoa(lines)})
+	text, err := logtail.Last(lines, logtail.JSONFile, found.LogPath, found.LogPath+".1")
 	if err != nil {
 		return "", fmt.Errorf("read the log of %s: %w", name, err)
 	}
-	defer stream.Close()
-	var text strings.Builder
-	if _, err := stdcopy.StdCopy(&text, &text, stream); err != nil {
-		return "", fmt.Errorf("read the log of %s: %w", name, err)
-	}
-	return text.String(), nil
+	return text, nil
 }
 
 // imageID returns "" for an image that the engine lacks.

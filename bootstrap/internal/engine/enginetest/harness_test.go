@@ -156,7 +156,9 @@ func current(t *testing.T, e engine.Engine, c engine.Container) bool {
 
 func logs(t *testing.T, e engine.Engine, name string, lines int) string {
 	t.Helper()
-	text, err := e.Logs(t.Context(), name, lines)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	text, err := e.Logs(ctx, name, lines)
 	check(t, err)
 	return text
 }

@@ -179,11 +179,7 @@ func TestContractRun(t *testing.T) {
 func TestContractLogsAreBounded(t *testing.T) {
 	e := fresh(t)
 	up(t, e, probe("chatty", "flood", "40"))
-	dir := logDir
-	if *driver == "docker" {
-		dir = filepath.Dir(strings.TrimSpace(host(t, "docker", "inspect", "-f", "{{.LogPath}}", engine.RuntimeName("chatty"))))
-	}
-	files, err := filepath.Glob(dir + "/*.log*")
+	files, err := filepath.Glob(logPath(t, "chatty") + "*")
 	check(t, err)
 	var size int64
 	for _, file := range files {
@@ -194,6 +190,37 @@ func TestContractLogsAreBounded(t *testing.T) {
 	if size == 0 || size > 21<<20 {
 		t.Errorf("40 MiB of output take %d bytes in %q", size, files)
 	}
+}
+
+func logPath(t *testing.T, name string) string {
+	t.Helper()
+	if *driver == "docker" {
+		return strings.TrimSpace(host(t, "docker", "inspect", "-f", "{{.LogPath}}", engine.RuntimeName(name)))
+	}
+	return filepath.Join(logDir, name+".log")
+}
+
+// logrotate's copytruncate does this, and so does an operator whose disk is full.
+func TestContractLogsAfterTruncation(t *testing.T) {
+	e := fresh(t)
+	up(t, e, probe("service"))
+	check(t, os.Truncate(logPath(t, "service"), 0))
+	if got := logs(t, e, "service", 5); got != "" {
+		t.Errorf("an empty log reads as %q", got)
+	}
+}
+
+// A power cut or a full disk leaves half a record and zeros, and what follows them matters most.
+func TestContractLogsAfterDamage(t *testing.T) {
+	e := fresh(t)
+	c := probe("service")
+	pid := up(t, e, c)
+	file, err := os.OpenFile(logPath(t, c.Name), os.O_WRONLY|os.O_APPEND, 0)
+	check(t, err)
+	_, err = file.WriteString(`{"log":"half` + strings.Repeat("\x00", 100))
+	check(t, errors.Join(err, file.Close()))
+	check(t, syscall.Kill(pid, syscall.SIGKILL))
+	eventually(t, "the log has both runs", func() bool { return strings.Count(logs(t, e, c.Name, 100), "one\ntwo\nserving") == 2 })
 }
 
 func TestContractDaemonRestart(t *testing.T) {

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -111,39 +108,4 @@ func (c Client) RemovePods(ctx context.Context) error {
 		}
 		return errors.Join(errs...)
 	})
-}
-
-// Tail returns the last lines of a container's log file, without the runtime's prefixes.
-func Tail(path string, lines int) (string, error) {
-	const window = 256 << 10
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return "", err
-	}
-	start := max(0, info.Size()-window)
-	data, err := io.ReadAll(io.NewSectionReader(f, start, window))
-	if err != nil {
-		return "", err
-	}
-	records := strings.Split(string(data), "\n")
-	if start > 0 {
-		records = records[1:]
-	}
-	var text strings.Builder
-	for _, record := range records {
-		// A record is: time, stream, F for a line's end or P for a part of it, text.
-		if field := strings.SplitN(record, " ", 4); len(field) == 4 {
-			text.WriteString(field[3])
-			if field[2] != "P" {
-				text.WriteByte('\n')
-			}
-		}
-	}
-	all := strings.Split(strings.TrimRight(text.String(), "\n"), "\n")
-	return strings.Join(all[max(0, len(all)-max(0, lines)):], "\n"), nil
 }
