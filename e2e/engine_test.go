@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -15,6 +16,9 @@ import (
 )
 
 const contractPackage = "example.com/bootstrap/bootstrap/internal/engine/enginetest"
+
+// failure matches what failed in a test program's output, which a dump of goroutines may bury.
+var failure = regexp.MustCompile(`(?m)^(\s*--- FAIL.*|panic: .*(\n\t.*)*)`)
 
 // TestEngineContract runs the drivers' contract and the launcher's tests against real daemons, on a
 // Docker host and on a host with containerd alone, and cuts the power of both.
@@ -31,21 +35,7 @@ func TestEngineContract(t *testing.T) {
 		}
 	}
 
-	release, err := lab.Acquire(t.Context(), t.Output())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(release)
-	hosts := []lab.HostSpec{{Name: "master1", Kind: lab.Docker}, {Name: "master2", Kind: lab.Containerd}}
-	l, err := lab.Create(t.Context(), lab.Topology{Hosts: hosts}, t.Output())
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := l.Remove(context.Background()); err != nil {
-			t.Error(err)
-		}
-	})
+	l := bare(t, lab.Topology{Hosts: []lab.HostSpec{{Name: "master1", Kind: lab.Docker}, {Name: "master2", Kind: lab.Containerd}}}).lab
 	for _, name := range []string{"contract", "probe"} {
 		if _, err := l.Share(filepath.Join(programs, name), name); err != nil {
 			t.Fatal(err)
@@ -64,7 +54,7 @@ func keepsContract(ctx context.Context, t *testing.T, h *lab.Host) error {
 		}})
 		t.Logf("%s:\n%s%s", h.Kind, result.Stdout, result.Stderr)
 		if err == nil && (result.Code != 0 || !strings.Contains(result.Stdout, "--- PASS")) {
-			t.Errorf("%s fails %s", h.Kind, tests)
+			t.Errorf("%s fails %s:\n%s", h.Kind, tests, strings.Join(failure.FindAllString(result.Stdout+result.Stderr, -1), "\n"))
 		}
 		return err
 	}

@@ -17,7 +17,7 @@ var evidenceScripts = map[string]string{
 	sort -z | xargs -0r tail -v -n 3000
 for name in $(command -v docker >/dev/null && docker ps --all --format '{{.Names}}'); do
 	echo "==> docker: $name <=="
-	docker logs --timestamps --tail 3000 "$name"
+	docker logs --timestamps "$name" 2>&1 | tail -n 3000
 done`,
 	"state.txt": `set -x
 systemctl --failed --no-pager
