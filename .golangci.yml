@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, full]
+  build-tags: [e2e, full, inhost]
   timeout: 20m
 
 linters:

@@ -38,7 +38,7 @@ down: bin/lab
 	bin/lab down
 
 lint: $(GOLANGCI_DIR)/bin/golangci-lint
-	go vet -tags e2e,full ./...
+	go vet -tags e2e,full,inhost ./...
 	$< run
 
 $(GOLANGCI_DIR)/bin/golangci-lint:
