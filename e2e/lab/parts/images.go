@@ -155,7 +155,7 @@ func (s *Store) kubernetesArchives(ctx context.Context, release images.Release) 
 	if err != nil {
 		return nil, err
 	}
-	dns, err := s.coreDNS(ctx)
+	dns, err := s.CoreDNS(ctx, release.CoreDNSTag())
 	if err != nil {
 		return nil, err
 	}

@@ -223,5 +223,9 @@ func Link(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return create(to, info.Mode(), func(w io.Writer) error { return copyTo(w, from) })
+	return copyFile(from, to, info.Mode())
+}
+
+func copyFile(from, to string, mode os.FileMode) error {
+	return create(to, mode, func(w io.Writer) error { return copyTo(w, from) })
 }
