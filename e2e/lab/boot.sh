@@ -26,6 +26,9 @@ first_boot() {
 	# Without CAP_SYS_RESOURCE no container can lower its OOM score.
 	sed -i '/^ *\[plugins."io.containerd.grpc.v1.cri"\]$/a\    restrict_oom_score_adj = true' /etc/containerd/config.toml
 
+	if [ -n "${LAB_CONTAINERD-}" ]; then
+		cp --remove-destination "$LAB_CONTAINERD"/* /usr/bin/
+	fi
 	if [ "$LAB_KIND" != docker ]; then
 		remove_packages docker.io docker-cli
 	fi

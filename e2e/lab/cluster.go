@@ -21,12 +21,13 @@ import (
 const TestImage = parts.TestImage
 
 // KubeadmDocuments end every lab's cluster file. They let a node run in a container that may lack
-// CAP_SYS_RESOURCE and that shares its disk, swap and connection table with the real machine.
+// CAP_SYS_RESOURCE and that shares its cgroup version, disk, swap and connection table with the real machine.
 const KubeadmDocuments = `---
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 featureGates:
   KubeletInUserNamespace: true
+failCgroupV1: false
 failSwapOn: false
 imageGCHighThresholdPercent: 100
 evictionHard:

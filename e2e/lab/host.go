@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -129,6 +131,13 @@ func (h *Host) create(ctx context.Context) error {
 		"--env", "LAB_GATEWAY6=" + firstNetwork.ipv6(gatewayNumber).String(),
 	}
 	args = append(args, addressFlags(firstNetwork, t.Family, h.number())...)
+	if h.Kind != NoRuntime && !h.DebianContainerd {
+		dir, err := l.shareContainerd(ctx)
+		if err != nil {
+			return err
+		}
+		args = append(args, "--env", "LAB_CONTAINERD="+dir)
+	}
 	if !t.Online {
 		// Docker's resolver then asks the host itself for other names, and is refused at once.
 		args = append(args, "--dns", "127.0.0.1")
@@ -143,6 +152,24 @@ func (h *Host) create(ctx context.Context) error {
 		return nil
 	}
 	return l.connectSecond(ctx, h.container(), h.number())
+}
+
+// shareContainerd returns the directory in which hosts find the programs of containerd 2.
+func (l *Lab) shareContainerd(ctx context.Context) (string, error) {
+	const name = "containerd-" + parts.ContainerdVersion
+	dir, err := l.Parts.Containerd(ctx)
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(l.path("share", name), 0o755); err != nil {
+		return "", err
+	}
+	for _, program := range parts.ContainerdPrograms() {
+		if _, err := l.Share(filepath.Join(dir, program), name+"/"+program); err != nil {
+			return "", err
+		}
+	}
+	return ShareDir + "/" + name, nil
 }
 
 func (l *Lab) ensureNetwork(ctx context.Context, n network) error {

@@ -27,6 +27,8 @@ type HostSpec struct {
 	Name string
 	// Kind alternates when left out: odd masters and etcd hosts, and even workers, have Docker.
 	Kind Kind
+	// DebianContainerd keeps the containerd 1.7 of Debian's package, in place of parts.ContainerdVersion.
+	DebianContainerd bool
 	// SecondNetwork adds a network card. The default route stays on the first.
 	SecondNetwork bool
 	// Tmpfs maps a directory to the size in bytes of a small disk mounted there. Power loss empties it.

@@ -58,14 +58,17 @@ func (s *Store) CoreDNS(ctx context.Context, tag string) (string, error) {
 // ContainerdVersion is the containerd of a host that does not keep Debian's.
 const ContainerdVersion = "2.3.8"
 
-// Containerd returns a directory with containerd, its shim and ctr, for Linux.
+// ContainerdPrograms names containerd, its shim and its client.
+func ContainerdPrograms() []string { return []string{"containerd", "containerd-shim-runc-v2", "ctr"} }
+
+// Containerd returns a directory with ContainerdPrograms, for Linux.
 func (s *Store) Containerd(ctx context.Context) (string, error) {
 	const module = "github.com/containerd/containerd/v2"
 	p := pinned{
 		folder: "containerd", version: ContainerdVersion, goos: "linux", modules: []string{module},
 		tags: "no_btrfs", ldflags: " -X " + module + "/version.Version=v" + ContainerdVersion,
 	}
-	for _, name := range []string{"containerd", "containerd-shim-runc-v2", "ctr"} {
+	for _, name := range ContainerdPrograms() {
 		p.programs = append(p.programs, program{name, module + "/cmd/" + name})
 	}
 	return s.goTools(ctx, p)

@@ -21,7 +21,7 @@ import (
 
 // The versions that a lab has unless it asks for others.
 const (
-	DefaultKubernetes = "1.34.3"
+	DefaultKubernetes = "1.37.3"
 	DefaultEtcd       = "3.6.17"
 )
 
