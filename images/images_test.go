@@ -27,7 +27,10 @@ func TestReleaseNamesWhatKubeadmNames(t *testing.T) {
 		{Release{Kubernetes: "1.32.0"}, "registry.k8s.io/coredns/coredns:v1.11.3", "registry.k8s.io/pause:3.10"},
 		{Release{Kubernetes: "1.33.4"}, "registry.k8s.io/coredns/coredns:v1.12.0", "registry.k8s.io/pause:3.10"},
 		{Release{Kubernetes: "1.34.3"}, "registry.k8s.io/coredns/coredns:v1.12.1", "registry.k8s.io/pause:3.10.1"},
-		{Release{Kubernetes: "1.99.0"}, "registry.k8s.io/coredns/coredns:v1.13.1", "registry.k8s.io/pause:3.10.1"},
+		{Release{Kubernetes: "1.35.12"}, "registry.k8s.io/coredns/coredns:v1.13.1", "registry.k8s.io/pause:3.10.1"},
+		{Release{Kubernetes: "1.36.8"}, "registry.k8s.io/coredns/coredns:v1.14.2", "registry.k8s.io/pause:3.10.2"},
+		{Release{Kubernetes: "v1.37.3"}, "registry.k8s.io/coredns/coredns:v1.14.6", "registry.k8s.io/pause:3.10.2"},
+		{Release{Kubernetes: "1.99.0"}, Release{Kubernetes: DefaultKubernetes()}.CoreDNS(), Release{Kubernetes: DefaultKubernetes()}.Pause()},
 		{Release{Kubernetes: "1.34.3", Repository: "m.example/k8s"}, "m.example/k8s/coredns:v1.12.1", "m.example/k8s/pause:3.10.1"},
 		{Release{Kubernetes: "1.34.3", DNSRepository: "d.example", DNSTag: "v9"}, "d.example/coredns:v9", "registry.k8s.io/pause:3.10.1"},
 	} {

@@ -1,10 +1,9 @@
-// Package images names the images that a cluster runs, builds the bootstrap image from its files,
-// and writes images as an archive that Docker and containerd both load.
+// Package images names the versions and images that a cluster runs, builds the bootstrap image from its
+// files, and writes images as an archive that Docker and containerd both load.
 package images
 
 import (
 	"cmp"
-	"fmt"
 	"strings"
 )
 
@@ -19,25 +18,10 @@ const DefaultBootstrap = "bootstrap:latest"
 type Release struct {
 	// Repository is kubeadm's imageRepository. Empty means DefaultRepository.
 	Repository string
-	// Kubernetes and Etcd are versions, such as "1.34.3".
+	// Kubernetes and Etcd are versions, such as "1.37.3".
 	Kubernetes, Etcd string
 	// DNSRepository and DNSTag are kubeadm's overrides for CoreDNS, if any.
 	DNSRepository, DNSTag string
-}
-
-// companion holds the tags that kubeadm has compiled in, from one Kubernetes 1.x release on.
-type companion struct {
-	minor, patch   int
-	coreDNS, pause string
-}
-
-// companions is sorted, oldest first.
-var companions = []companion{
-	{31, 0, "v1.11.1", "3.10"},
-	{31, 1, "v1.11.3", "3.10"},
-	{33, 0, "v1.12.0", "3.10"},
-	{34, 0, "v1.12.1", "3.10.1"},
-	{35, 0, "v1.13.1", "3.10.1"},
 }
 
 // APIServer names kube-apiserver's image.
@@ -53,7 +37,7 @@ func (r Release) Scheduler() string { return r.component("kube-scheduler") }
 func (r Release) Proxy() string { return r.component("kube-proxy") }
 
 // Pause names the image of a pod's sandbox.
-func (r Release) Pause() string { return r.repository() + "/pause:" + r.companion().pause }
+func (r Release) Pause() string { return r.repository() + "/pause:" + r.kubeadm().Pause }
 
 // CoreDNS names CoreDNS's image. Only the default repository keeps it in a folder of its own.
 func (r Release) CoreDNS() string {
@@ -66,7 +50,7 @@ func (r Release) CoreDNS() string {
 
 // CoreDNSTag is the tag in CoreDNS. A Kubernetes release later than this package knows gets the
 // latest tag that it does know, so kubeadm must be given this as dns.imageTag for the two to agree.
-func (r Release) CoreDNSTag() string { return cmp.Or(r.DNSTag, r.companion().coreDNS) }
+func (r Release) CoreDNSTag() string { return cmp.Or(r.DNSTag, r.kubeadm().CoreDNS) }
 
 // EtcdImage names etcd's image. The etcd project promotes its releases to the Kubernetes registry
 // under this form of tag, so one mirror serves the whole cluster.
@@ -80,16 +64,7 @@ func (r Release) component(name string) string {
 	return r.repository() + "/" + name + ":v" + strings.TrimPrefix(r.Kubernetes, "v")
 }
 
-func (r Release) companion() companion {
-	var minor, patch int
-	if _, err := fmt.Sscanf(strings.TrimPrefix(r.Kubernetes, "v"), "1.%d.%d", &minor, &patch); err != nil {
-		return companions[len(companions)-1]
-	}
-	found := companions[0]
-	for _, c := range companions {
-		if minor > c.minor || minor == c.minor && patch >= c.patch {
-			found = c
-		}
-	}
-	return found
+func (r Release) kubeadm() Kubeadm {
+	row, _ := MinorOf(r.Kubernetes)
+	return row.Kubeadm
 }
