@@ -17,8 +17,10 @@ import (
 
 const usage = `Usage: lab COMMAND
 
-  up [--config FILE] [--bare | --prepare] [--online]
+  up [--config FILE] [--bare | --prepare] [--online] [--no-check]
                        start the hosts and bootstrap them, or converge a running lab
+  check [--config FILE]
+                       check that this machine can run the lab, as up does first
   down                 remove the lab
   exec HOST -- CMD...  run a command in a host
   kubectl -- ARGS...   run kubectl against the cluster
@@ -26,7 +28,8 @@ const usage = `Usage: lab COMMAND
   wipe HOST            replace a host by an empty one
   power on|off HOST    boot a host, or cut its power
   evidence DIR         save every host's logs and state
-  image FILE           build bootstrap:latest into FILE, and load it where an engine answers
+  image [--arch amd64|arm64] FILE
+                       build bootstrap:latest into FILE, and load it into a Docker of that architecture
 
 Example:
   lab up && lab exec master1 -- bootstrap status
@@ -48,6 +51,8 @@ func run(ctx context.Context, args []string) error {
 		return pflag.ErrHelp
 	case "up":
 		return up(ctx, args)
+	case "check":
+		return check(ctx, args)
 	case "down":
 		return down(ctx, args)
 	case "exec":
@@ -72,6 +77,16 @@ func run(ctx context.Context, args []string) error {
 }
 
 func badUsage(fact string) error { return fault.Usage(fault.New(fact, "run `lab help`")) }
+
+// parse reads a command's flags, and prints nothing itself.
+func parse(flags *pflag.FlagSet, args []string) error {
+	flags.Usage = func() {}
+	err := flags.Parse(args)
+	if err == nil || errors.Is(err, pflag.ErrHelp) {
+		return err
+	}
+	return badUsage(err.Error())
+}
 
 // childStatus is the exit status of a command that has spoken for itself.
 type childStatus int

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -15,18 +14,18 @@ import (
 	"example.com/bootstrap/internal/fault"
 )
 
+const defaultConfig = "kind-config.yaml"
+
 func up(ctx context.Context, args []string) error {
 	flags := pflag.NewFlagSet("up", pflag.ContinueOnError)
-	flags.Usage = func() {}
-	config := flags.String("config", "kind-config.yaml", "")
+	config := flags.String("config", defaultConfig, "")
 	bare := flags.Bool("bare", false, "")
 	prepare := flags.Bool("prepare", false, "")
 	online := flags.Bool("online", false, "")
-	switch err := flags.Parse(args); {
-	case errors.Is(err, pflag.ErrHelp):
-		return err
+	noCheck := flags.Bool("no-check", false, "")
+	switch err := parse(flags, args); {
 	case err != nil:
-		return badUsage(err.Error())
+		return err
 	case flags.NArg() > 0:
 		return badUsage("up takes only flags")
 	case *bare && *prepare:
@@ -37,6 +36,11 @@ func up(ctx context.Context, args []string) error {
 		return err
 	}
 	topology.Online = *online
+	if !*noCheck {
+		if err := lab.CheckMachine(ctx, topology, os.Stderr); err != nil {
+			return err
+		}
+	}
 
 	release, err := lab.Acquire(ctx, os.Stderr)
 	if err != nil {
@@ -65,6 +69,26 @@ func up(ctx context.Context, args []string) error {
 	for _, h := range l.Hosts() {
 		fmt.Printf("  %s (%s): %s\n", h.Name, h.Kind, strings.Join(h.RoleArgs(bundle), " "))
 	}
+	return nil
+}
+
+func check(ctx context.Context, args []string) error {
+	flags := pflag.NewFlagSet("check", pflag.ContinueOnError)
+	config := flags.String("config", defaultConfig, "")
+	if err := parse(flags, args); err != nil {
+		return err
+	}
+	if flags.NArg() > 0 {
+		return badUsage("check takes only flags")
+	}
+	topology, err := lab.LoadKindConfig(*config)
+	if err != nil {
+		return err
+	}
+	if err := lab.CheckMachine(ctx, topology, os.Stderr); err != nil {
+		return err
+	}
+	fmt.Println("The check found no problem.")
 	return nil
 }
 
@@ -113,8 +137,13 @@ func down(ctx context.Context, args []string) error {
 }
 
 func image(ctx context.Context, args []string) error {
-	if len(args) != 1 {
+	flags := pflag.NewFlagSet("image", pflag.ContinueOnError)
+	arch := flags.String("arch", "", "")
+	if err := parse(flags, args); err != nil {
+		return err
+	}
+	if flags.NArg() != 1 {
 		return badUsage("image takes the file to write")
 	}
-	return lab.Image(ctx, args[0], os.Stderr)
+	return lab.Image(ctx, *arch, flags.Arg(0), os.Stderr)
 }

@@ -153,29 +153,3 @@ func (l *Lab) Load(ctx context.Context, image string) (err error) {
 		return err
 	})
 }
-
-// Image builds the product's image, copies its archive to out, and loads it into the user's engine
-// if one answers.
-func Image(ctx context.Context, out string, log io.Writer) error {
-	l, err := newLab(log)
-	if err != nil {
-		return err
-	}
-	product, err := l.Parts.Product(ctx)
-	if err != nil {
-		return err
-	}
-	archive, err := os.ReadFile(product.Archive)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(out, archive, 0o644); err != nil {
-		return err
-	}
-	if users := (engine{}); users.ping(ctx) == nil {
-		l.log.printf("wrote %s; loading it into Docker", out)
-		return users.run(ctx, "load", "--input", out)
-	}
-	l.log.printf("wrote %s; no Docker engine answers, so it is not loaded", out)
-	return ctx.Err()
-}

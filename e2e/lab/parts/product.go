@@ -15,7 +15,8 @@ import (
 
 // Product is one build of the bootstrap program.
 type Product struct {
-	// Native runs on this machine, and Linux in the hosts. They may be one file.
+	// Native runs on this machine, and Linux in the hosts. They may be one file. A store of another
+	// architecture than this machine's has no program that runs here.
 	Native, Linux string
 	// Archive holds the image, named images.DefaultBootstrap.
 	Archive string
@@ -28,7 +29,7 @@ func (s *Store) Product(ctx context.Context) (Product, error) {
 	if p.Linux, err = s.bootstrap(ctx, "linux"); err != nil {
 		return p, err
 	}
-	if p.Native = p.Linux; runtime.GOOS != "linux" {
+	if p.Native = p.Linux; runtime.GOOS != "linux" && s.Arch == runtime.GOARCH {
 		if p.Native, err = s.bootstrap(ctx, runtime.GOOS); err != nil {
 			return p, err
 		}
@@ -70,6 +71,9 @@ func (s *Store) bootstrap(ctx context.Context, goos string) (string, error) {
 		name := "bootstrap"
 		if goos != runtime.GOOS {
 			name += "-" + goos
+		}
+		if s.Arch != runtime.GOARCH {
+			name += "-" + s.Arch
 		}
 		var err error
 		if built, err = s.source("bin", name); err != nil {
