@@ -31,6 +31,9 @@ type Client struct {
 	Pause time.Duration
 	// Stall is how long a server may send nothing before its connection counts as dropped.
 	Stall time.Duration
+
+	// network lets a test replace the way to the servers.
+	network func(*http.Transport)
 }
 
 // Server says how to reach a registry or a web server.
@@ -69,7 +72,7 @@ func (c *Client) logf(format string, args ...any) {
 }
 
 // transport trusts the CAs of these hosts.
-func (c *Client) transport(plainHTTP bool, hosts ...string) (http.RoundTripper, error) {
+func (c *Client) transport(plainHTTP bool, hosts ...string) (*patient, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	for _, host := range hosts {
 		ca := c.Servers[host].CA
@@ -87,17 +90,22 @@ func (c *Client) transport(plainHTTP bool, hosts ...string) (http.RoundTripper, 
 		}
 	}
 	stall := cmp.Or(c.Stall, time.Minute)
+	direct := &http.Transport{
+		Proxy:                 http.ProxyFromEnvironment,
+		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSClientConfig:       config,
+		TLSHandshakeTimeout:   20 * time.Second,
+		ResponseHeaderTimeout: stall,
+		IdleConnTimeout:       10 * time.Second,
+		// Offsets must count the file's own bytes for a download to resume.
+		DisableCompression: true,
+	}
+	if c.network != nil {
+		c.network(direct)
+	}
 	return &patient{
-		next: &http.Transport{
-			Proxy:                 http.ProxyFromEnvironment,
-			DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-			TLSClientConfig:       config,
-			TLSHandshakeTimeout:   20 * time.Second,
-			ResponseHeaderTimeout: stall,
-			IdleConnTimeout:       10 * time.Second,
-			// Offsets must count the file's own bytes for a download to resume.
-			DisableCompression: true,
-		},
+		next:      direct,
+		proxy:     direct.Proxy,
 		pause:     cmp.Or(c.Pause, 500*time.Millisecond),
 		stall:     stall,
 		logf:      c.logf,

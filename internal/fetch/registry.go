@@ -75,14 +75,14 @@ func (c *Client) pull(ctx context.Context, named reference.Named, arch string, e
 		return archive.Image{}, err
 	}
 	auth := c.authenticator(ctx, host, ref.Context())
-	roundTripper, err := c.transport(plainHTTP, reference.Domain(named), host)
+	base, err := c.transport(plainHTTP, reference.Domain(named), host)
 	if err != nil {
 		return archive.Image{}, err
 	}
-	roundTripper = under{roundTripper, host, folder}
+	private := &privateNetwork{next: base, registry: ref.Context().RegistryStr()}
 	word := func(err error) error { return explainRegistry(err, host, auth != authn.Anonymous) }
 	// A transport that has logged in is used as it is, without the library's own retries on top.
-	roundTripper, err = transport.NewWithContext(ctx, ref.Context().Registry, auth, roundTripper, []string{ref.Scope(transport.PullScope)})
+	roundTripper, err := transport.NewWithContext(ctx, ref.Context().Registry, auth, under{private, host, folder}, []string{ref.Scope(transport.PullScope)})
 	if err != nil {
 		return archive.Image{}, word(err)
 	}
@@ -145,6 +145,12 @@ func answered(err error, status int) bool {
 func explainRegistry(err error, host string, loggedIn bool) error {
 	if answered(err, http.StatusUnauthorized) || answered(err, http.StatusForbidden) {
 		return refused(host, loggedIn)
+	}
+	// The library has no type for these refusals, and one of them quotes a URL, which may be signed.
+	if text := err.Error(); strings.Contains(text, "private or link-local") || strings.Contains(text, "private/link-local") {
+		return fault.New(host+" names a token server or a redirect at an internal IP address, which is refused",
+			"only a registry at a private address may name another private address, and none may name a link-local one; "+
+				"if the registry is private, list it in NO_PROXY, or have it name its servers by DNS name")
 	}
 	return explain(err, host)
 }

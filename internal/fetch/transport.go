@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +26,9 @@ var (
 // patient is a RoundTripper that repeats a GET after a passing failure, and carries a response on
 // from where its connection dropped or stalled.
 type patient struct {
-	next         http.RoundTripper
+	next http.RoundTripper
+	// proxy is the one that next uses.
+	proxy        func(*http.Request) (*url.URL, error)
 	pause, stall time.Duration
 	logf         func(string, ...any)
 	// plainHTTP allows requests without TLS to other hosts than this one.
