@@ -67,6 +67,8 @@ type Store struct {
 	CAFile                       string
 	VirtualHost                  bool
 	AccessKeyID, SecretAccessKey string
+	// SessionToken comes with a temporary key.
+	SessionToken string
 }
 
 // Given reports whether s names a store.
@@ -86,9 +88,9 @@ func (s Store) copies(ctx context.Context) ([]backup.Copy, error) {
 		return nil, err
 	}
 	if s.AccessKeyID == "" || s.SecretAccessKey == "" {
-		return nil, fault.Usage(fault.New("there is no key for the store", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"))
+		return nil, fault.Usage(fault.New("there is no key for the store", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and AWS_SESSION_TOKEN for a temporary key; profiles and instance roles are not supported"))
 	}
-	store, err := backup.NewStore(place, pki.AccessKey{ID: s.AccessKeyID, Secret: s.SecretAccessKey})
+	store, err := backup.NewStore(place, pki.AccessKey{ID: s.AccessKeyID, Secret: s.SecretAccessKey, SessionToken: s.SessionToken})
 	if err != nil {
 		return nil, err
 	}

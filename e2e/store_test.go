@@ -6,9 +6,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
 
 	"example.com/bootstrap/e2e/lab"
@@ -23,6 +25,15 @@ const (
 	storePrefix             = "clusters/my lab+1"
 	recoveryKeyPath         = "/root/recovery.key"
 )
+
+// TestObjectLockAndTemporaryKeys runs the backup package's test against real etcd and MinIO. It needs no host.
+func TestObjectLockAndTemporaryKeys(t *testing.T) {
+	const name = "TestBackupsInALockedBucket"
+	out, err := exec.CommandContext(t.Context(), "go", "test", "-tags", "e2e", "-count", "1", "-v", "-run", name, "../bootstrap/internal/backup").CombinedOutput()
+	if err != nil || !bytes.Contains(out, []byte("--- PASS: "+name)) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
 
 // withSettings adds keys to the first document of a cluster file.
 func withSettings(file []byte, settings string) []byte {

@@ -45,7 +45,7 @@ func (c *call) sourceFlags() func() (bootstrap.SnapshotSource, error) {
 // storeFlags name a store where there is no cluster file. Its key comes from variables, to keep it out of the process list.
 func (c *call) storeFlags() *bootstrap.Store {
 	s := new(bootstrap.Store)
-	c.flags.StringVar(&s.Endpoint, "s3-endpoint", "", "use the store at this `URL`, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and no cluster")
+	c.flags.StringVar(&s.Endpoint, "s3-endpoint", "", "use the store at this `URL`, with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and any AWS_SESSION_TOKEN, and no cluster")
 	c.flags.StringVar(&s.Bucket, "s3-bucket", "", "its bucket's `NAME`")
 	c.flags.StringVar(&s.Prefix, "s3-prefix", "", "the `FOLDER` in that bucket")
 	c.flags.StringVar(&s.Region, "s3-region", "", "the bucket's `REGION` (default: us-east-1)")
@@ -58,6 +58,7 @@ func (c *call) storeFlags() *bootstrap.Store {
 func (c *call) enterUnless(ctx context.Context, store *bootstrap.Store, offline bool) error {
 	store.AccessKeyID, _ = c.lookupEnv("AWS_ACCESS_KEY_ID")
 	store.SecretAccessKey, _ = c.lookupEnv("AWS_SECRET_ACCESS_KEY")
+	store.SessionToken, _ = c.lookupEnv("AWS_SESSION_TOKEN")
 	if offline || store.Given() {
 		return nil
 	}

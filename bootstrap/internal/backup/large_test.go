@@ -38,20 +38,19 @@ func BenchmarkLargeDatabase(b *testing.B) {
 	ctx, cancel := context.WithTimeout(b.Context(), 30*time.Minute)
 	defer cancel()
 	programs, dir := must(parts.Open(b.Logf)), b.TempDir()
-	clientURL, peerURL, storeAt := "http://"+freePort(), "http://"+freePort(), freePort()
+	clientURL, peerURL := "http://"+freePort(), "http://"+freePort()
 	startEtcd := func(dataDir string) (stop func()) {
 		return start(b, nil, must(programs.Etcd(ctx, parts.DefaultEtcd))+"/etcd", "--name=m", "--data-dir="+dataDir, "--quota-backend-bytes=4294967296", "--unsafe-no-fsync",
 			"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL, "--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=m="+peerURL)
 	}
 	must(0, os.MkdirAll(dir+"/store/backups", 0o700))
-	start(b, []string{"MINIO_ROOT_USER=bench", "MINIO_ROOT_PASSWORD=benchmark", "MINIO_UPDATE=off", "MINIO_BROWSER=off", "MINIO_CI_CD=1", "HOME=" + dir},
-		must(programs.Minio(ctx))+"/minio", "server", "--quiet", "--address", storeAt, dir+"/store")
+	endpoint := startMinio(b, dir+"/store")
 	stop := startEtcd(dir + "/first")
 
 	self, recoveryKey := master(b)
 	must(0, hostfiles.Source(hostfiles.Certificates).Write(self))
 	self.Cluster.Masters[0].Member.ClientURL = clientURL
-	self.Cluster.Backup.S3, self.Secrets.S3 = &spec.S3{Endpoint: "http://" + storeAt, Bucket: "backups", Region: "us-east-1"}, pki.AccessKey{ID: "bench", Secret: "benchmark"}
+	self.Cluster.Backup.S3, self.Secrets.S3 = &spec.S3{Endpoint: endpoint, Bucket: "backups", Region: "us-east-1"}, pki.AccessKey{ID: minioUser, Secret: minioPassword}
 	client := must(etcd.Dial(nil, clientURL))
 	defer client.Close()
 	must(0, plan.Wait(ctx, "etcd", client.Healthy))
@@ -82,7 +81,7 @@ func freePort() string {
 	return l.Addr().String()
 }
 
-func start(b *testing.B, env []string, program string, args ...string) (stop func()) {
+func start(b testing.TB, env []string, program string, args ...string) (stop func()) {
 	ctx, cancel := context.WithCancel(b.Context())
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env, cmd.Dir = append([]string{}, env...), filepath.Dir(program)

@@ -30,6 +30,8 @@ type Record struct {
 	Timed time.Time `json:"timed,omitzero"`
 	// Failure is set while the last attempt has failed.
 	Failure *Failure `json:"failure,omitempty"`
+	// Unpruned is set if the bucket took Good, but older backups could not be deleted from it.
+	Unpruned *Failure `json:"unpruned,omitempty"`
 }
 
 // Failure is an attempt that did not end in a good backup.
@@ -38,6 +40,14 @@ type Failure struct {
 	Host    string    `json:"host"`
 	Message string    `json:"message"`
 	Hint    string    `json:"hint,omitempty"`
+}
+
+// failureOf returns nil for no error.
+func failureOf(self state.Self, err error) *Failure {
+	if err == nil {
+		return nil
+	}
+	return &Failure{time.Now().UTC(), self.Host.Identity().String(), err.Error(), fault.Hint(err)}
 }
 
 // ReadRecord returns the zero record before the first attempt.
@@ -139,6 +149,8 @@ type Saved struct {
 	Path string `json:"path"`
 	// Store is empty where there is none.
 	Store string `json:"store,omitempty"`
+	// unpruned says why older backups are still in the store.
+	unpruned error
 }
 
 // Save takes a backup now: Take, and then the same in the store.
@@ -168,6 +180,13 @@ func save(ctx context.Context, self state.Self, reason string, taken *Entry) (sa
 	if err != nil {
 		return nil, fmt.Errorf("the snapshot is in %s, but not in the store: %w", self.Cluster.Backup.Dir, err)
 	}
+	if store == nil {
+		return saved, nil
+	}
+	// This fails no backup. The retries would upload it again every minute, to a bucket that keeps every copy.
+	if saved.unpruned = store.prune(ctx, *taken, self.Cluster.Backup.Keep); saved.unpruned != nil {
+		plan.Warnf(ctx, "%v; %s", saved.unpruned, fault.Hint(saved.unpruned))
+	}
 	return saved, nil
 }
 
@@ -189,11 +208,12 @@ func note(ctx context.Context, self state.Self, reason string, saved *Saved, fai
 			return err
 		}
 		if failure != nil {
-			record.Failure = &Failure{time.Now().UTC(), self.Host.Identity().String(), failure.Error(), fault.Hint(failure)}
+			record.Failure = failureOf(self, failure)
 		} else if m, err := readManifest(saved.Path); err != nil || m == nil {
 			return plan.Permanent(err)
 		} else {
 			record.Good, record.Generation, record.Revoked, record.Failure = &saved.Entry, m.Generation, len(m.Ledger.Revoked), nil
+			record.Unpruned = failureOf(self, saved.unpruned)
 			if reason != Changed {
 				record.Timed = saved.Time
 			}

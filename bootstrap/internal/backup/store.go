@@ -3,6 +3,7 @@ package backup
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -83,7 +84,7 @@ func Survivors(ctx context.Context, self state.Self) (entries []Entry, err error
 	return slices.SortedFunc(slices.Values(append(entries, Of(self.Secrets, stored)...)), Newer), err
 }
 
-// send uploads a backup of the folder and reads it back. Only then does it prune the store.
+// send uploads a backup of the folder and reads it back.
 func (s *Store) send(ctx context.Context, self state.Self, e Entry) error {
 	r, w := io.Pipe()
 	defer r.Close()
@@ -103,11 +104,21 @@ func (s *Store) send(ctx context.Context, self state.Self, e Entry) error {
 	if !bytes.Equal(sent.Sum(nil), stored.Sum(nil)) {
 		return errors.Join(fmt.Errorf("%s gave back other bytes than it was sent", s), s.Delete(ctx, object))
 	}
+	return nil
+}
+
+// prune deletes the backups that fresh, which send has proven, makes needless. It goes on past one that the
+// bucket will not delete, and returns the first failure.
+func (s *Store) prune(ctx context.Context, fresh Entry, keep int) error {
 	entries, err := s.Entries(ctx)
-	for _, old := range expired(entries, e, self.Cluster.Backup.Keep) {
-		err = errors.Join(err, s.Delete(ctx, old.Name+archiveSuffix))
+	for _, old := range expired(entries, fresh, keep) {
+		err = cmp.Or(err, s.Delete(ctx, old.Name+archiveSuffix))
 	}
-	return err
+	if err != nil {
+		return fault.WithHint(fmt.Errorf("old backups were not deleted from the S3 bucket: %w", err),
+			"let the key list and delete objects, or have a lifecycle rule of the bucket expire them")
+	}
+	return nil
 }
 
 func pack(to io.Writer, self state.Self, snapshotPath string) error {

@@ -63,6 +63,9 @@ func (s *Status) judgeSchedule(ctx context.Context, self state.Self, reports []p
 		s.warn(fault.Hint(err), "the state of the backups is not known: %v", err)
 		return
 	}
+	if f := record.Unpruned; f != nil {
+		s.warn(f.Hint, "%s", f.Message)
+	}
 	const retry = "`bootstrap snapshot save` on a master tries again at once"
 	var uptime time.Duration
 	for _, a := range reports {

@@ -97,7 +97,7 @@ func scrubber(self state.Self) func(string) string {
 	const removed = "[removed]"
 	var known []string
 	if s := self.Secrets; s != nil {
-		known = append(known, s.TokenKey, s.S3.Secret)
+		known = append(known, s.TokenKey, s.S3.Secret, s.S3.SessionToken)
 		for _, k := range s.EncryptionKeys {
 			known = append(known, k.Secret)
 		}

@@ -192,7 +192,7 @@ func (r *reader) checkValues(s *Secrets) {
 			r.failAt(r.lines["registries/"+host], "registries", fault.New("an entry needs both username and password", "put the password in quotes"))
 		}
 	}
-	if (s.S3.ID == "") != (s.S3.Secret == "") {
+	if s.S3 != (AccessKey{}) && (s.S3.ID == "" || s.S3.Secret == "") {
 		r.fail("s3", fault.New("needs both accessKeyID and secretAccessKey", "put each in quotes"))
 	}
 	for name, pair := range s.Leaves {

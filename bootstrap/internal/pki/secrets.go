@@ -67,6 +67,8 @@ type Credential struct {
 type AccessKey struct {
 	ID     string `yaml:"accessKeyID"`
 	Secret string `yaml:"secretAccessKey"`
+	// SessionToken comes with a temporary key.
+	SessionToken string `yaml:"sessionToken,omitempty"`
 }
 
 // authority is one of the four CAs, with its key in the file and the end of its common name.

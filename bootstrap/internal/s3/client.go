@@ -5,9 +5,11 @@ package s3
 import (
 	"bytes"
 	"context"
+	"crypto/md5"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/hex"
 	"encoding/xml"
 	"errors"
@@ -111,12 +113,16 @@ type refusal struct {
 
 func (r *refusal) Error() string { return strings.TrimSuffix(r.Code+": "+r.Message, ": ") }
 
+const keyPlaces = "under `s3` in secrets.yaml (with --s3-endpoint: in AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN)"
+
 func (r *refusal) hint() string {
 	switch r.Code {
 	case "NoSuchBucket":
 		return "create the bucket, or correct backup.s3.bucket"
 	case "InvalidAccessKeyId", "SignatureDoesNotMatch":
-		return "check accessKeyID and secretAccessKey under `s3` in secrets.yaml"
+		return "check accessKeyID and secretAccessKey " + keyPlaces + "; a temporary key also needs its session token, and must not have expired"
+	case "ExpiredToken", "InvalidToken", "InvalidTokenId", "TokenRefreshRequired":
+		return "the temporary key has expired, or its session token is wrong or missing: put a new key and its sessionToken " + keyPlaces
 	case "AccessDenied":
 		return "let the key list the bucket, and put, get and delete objects under the prefix"
 	case "RequestTimeTooSkewed":
@@ -162,8 +168,14 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	sum := sha256.Sum256(r.body)
 	digest := hex.EncodeToString(sum[:])
 	req.Header.Set("X-Amz-Content-Sha256", digest)
+	if r.method == http.MethodPut {
+		// A bucket with Object Lock refuses objects and parts that come without this one.
+		sum := md5.Sum(r.body)
+		req.Header.Set("Content-MD5", base64.StdEncoding.EncodeToString(sum[:]))
+	}
+	key := aws.Credentials{AccessKeyID: c.key.ID, SecretAccessKey: c.key.Secret, SessionToken: c.key.SessionToken}
 	sign := signer.NewSigner(func(o *signer.SignerOptions) { o.DisableURIPathEscaping = true })
-	if err := sign.SignHTTP(ctx, aws.Credentials{AccessKeyID: c.key.ID, SecretAccessKey: c.key.Secret}, req, digest, "s3", c.store.Region, time.Now()); err != nil {
+	if err := sign.SignHTTP(ctx, key, req, digest, "s3", c.store.Region, time.Now()); err != nil {
 		return nil, err
 	}
 	response, err := c.http.Do(req)

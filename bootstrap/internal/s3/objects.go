@@ -57,7 +57,8 @@ func (c *Client) Get(ctx context.Context, name string) (io.ReadCloser, error) {
 	return response.Body, nil
 }
 
-// Delete removes an object.
+// Delete removes an object from listings. It names no version, so a bucket with versioning or Object Lock
+// allows it, and keeps the data behind a delete marker.
 func (c *Client) Delete(ctx context.Context, name string) error {
 	_, err := c.tell(ctx, request{method: http.MethodDelete, key: c.keyOf(name)})
 	return err

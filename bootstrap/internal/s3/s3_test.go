@@ -2,6 +2,8 @@ package s3
 
 import (
 	"bytes"
+	"crypto/md5"
+	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -23,7 +25,15 @@ import (
 func serve(t *testing.T, answers ...string) (*Client, *[]string) {
 	var requests []string
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		size, _ := io.Copy(io.Discard, r.Body)
+		sum := md5.New()
+		size, _ := io.Copy(sum, r.Body)
+		// AWS asks this of a bucket with Object Lock.
+		if got := r.Header.Get("Content-MD5"); r.Method == http.MethodPut && got != base64.StdEncoding.EncodeToString(sum.Sum(nil)) {
+			t.Errorf("%s has Content-MD5 %q", r.RequestURI, got)
+		}
+		if r.Header.Get("X-Amz-Security-Token") != "SECRET token" || !strings.Contains(r.Header.Get("Authorization"), "x-amz-security-token") {
+			t.Errorf("%s has no signed session token", r.RequestURI)
+		}
 		var status int
 		answer := answers[min(len(requests), len(answers)-1)]
 		_, _ = fmt.Sscan(answer, &status)
@@ -33,7 +43,7 @@ func serve(t *testing.T, answers ...string) (*Client, *[]string) {
 	}))
 	t.Cleanup(server.Close)
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	c, err := New(spec.S3{Endpoint: server.URL, Bucket: "b", Prefix: "a b+c", Region: "r", CA: string(ca)}, pki.AccessKey{ID: "id", Secret: "SECRET"})
+	c, err := New(spec.S3{Endpoint: server.URL, Bucket: "b", Prefix: "a b+c", Region: "r", CA: string(ca)}, pki.AccessKey{ID: "id", Secret: "SECRET", SessionToken: "SECRET token"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,12 +64,20 @@ func TestNoOtherAnswerPassesForAnEmptyListing(t *testing.T) {
 	for answer, hint := range map[string]string{
 		"200<html><body>Console</body></html>": "not its console", "200": "not its console", "301": "region",
 		"404<Error><Code>NoSuchBucket</Code></Error>": "create the bucket", "403<Error><Code>SignatureDoesNotMatch</Code></Error>": "secretAccessKey",
-		"200<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>": "",
+		"200<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>":    "",
+		"400<Error><Code>ExpiredToken</Code><Token-0>SECRET token</Token-0></Error>": "sessionToken",
 	} {
 		c, _ := serve(t, answer)
 		if _, err := c.List(t.Context()); err == nil || !strings.Contains(fault.Hint(err), hint) || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("%s: %v (%s)", answer, err, fault.Hint(err))
 		}
+	}
+}
+
+func TestASmallObjectTakesOneRequest(t *testing.T) {
+	c, requests := serve(t, "200")
+	if err := c.Put(t.Context(), "o", strings.NewReader("text")); err != nil || !slices.Equal(*requests, []string{"PUT /b/a%20b%2Bc/o 4"}) {
+		t.Errorf("%v, after %q", err, *requests)
 	}
 }
 
