@@ -2,7 +2,6 @@ package bootstrap
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -44,9 +43,4 @@ func StartEtcd(ctx context.Context, argv []string) error {
 func Upkeep(ctx context.Context, log *slog.Logger) error { return role.Upkeep(ctx, role.Local(), log) }
 
 // Boot puts back what a node needs and a reboot or a clean-up may have undone.
-func Boot(ctx context.Context) error {
-	if err := role.Boot(ctx, role.Local()); !errors.Is(err, state.ErrNoRole) {
-		return err
-	}
-	return nil
-}
+func Boot(ctx context.Context) error { return role.Boot(ctx, role.Local()) }

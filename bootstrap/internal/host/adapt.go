@@ -2,20 +2,27 @@ package host
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"example.com/bootstrap/bootstrap/internal/host/criconf"
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/internal/fault"
 )
 
 // keptFile records that the host was fitted to its containerd, so that no later run does the reverse.
 const keptFile = stateDir + "/containerd-kept"
 
-// keeps reports whether a containerd that serves CRI is to be left as it is.
+// keeps reports whether a containerd that serves CRI is to be left running.
 func (h *Host) keeps(n Needs, d daemon) bool {
-	return n.KeepContainerd || n.Joined || !d.unit.Exists || h.exists(keptFile)
+	// A node can't change its cgroup driver later, and on cgroup v2 systemd must be the only manager of
+	// the tree. That is worth a restart after this command, and a second run.
+	wrongDriver := !d.SystemdCgroup && h.exists(cgroupV2Controllers) && !n.CheckOnly
+	return n.KeepContainerd && !wrongDriver || n.Joined || !d.unit.Exists || h.exists(keptFile)
 }
 
 // missingLinks maps each link by which containerd would find our CNI plugins, and which is not there
@@ -56,7 +63,7 @@ func (h *Host) mustRecord(n Needs, d daemon) bool {
 }
 
 func (h *Host) adapted(n Needs, d daemon) bool {
-	return len(h.missingLinks(n, d)) == 0 && !h.mustRecord(n, d) && !h.proxyUnread(d)
+	return len(h.missingLinks(n, d)) == 0 && !h.mustRecord(n, d) && !h.proxyUnread(d) && !d.unsynced
 }
 
 func (h *Host) proxyUnread(d daemon) bool { return d.unit.Stale && h.exists(proxyDropIn) }
@@ -64,7 +71,7 @@ func (h *Host) proxyUnread(d daemon) bool { return d.unit.Stale && h.exists(prox
 // adapt fits the host to a containerd that can't be restarted.
 func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error {
 	if h.mustRecord(n, d) {
-		if err := h.write(file{keptFile, []byte("While this file exists, bootstrap leaves containerd's configuration alone.\n"), 0o644}); err != nil {
+		if err := h.write(file{keptFile, []byte("While this file exists, bootstrap does not restart containerd.\n"), 0o644}); err != nil {
 			return err
 		}
 	}
@@ -73,6 +80,11 @@ func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error
 	}
 	for path, target := range h.missingLinks(n, d) {
 		if err := h.link(path, target); err != nil {
+			return err
+		}
+	}
+	if d.unsynced {
+		if err := h.syncPullsFromNextStart(ctx, d); err != nil {
 			return err
 		}
 	}
@@ -86,8 +98,43 @@ func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error
 	return h.Reload(ctx)
 }
 
+// syncPullsFromNextStart changes that one setting in containerd's files, and leaves containerd running.
+func (h *Host) syncPullsFromNextStart(ctx context.Context, d daemon) error {
+	release, err := h.containerdRelease(ctx, d)
+	if err != nil {
+		return err
+	}
+	files, err := criconf.Load(h.Root, d.configPath(), release)
+	if err != nil {
+		return err
+	}
+	edits, err := files.Mend(criconf.Want{SyncPulls: true})
+	if err != nil {
+		return err
+	}
+	if err := h.write(restartNote(d)); err != nil {
+		return err
+	}
+	undo, err := h.applyEdits(ctx, d, edits)
+	if err == nil {
+		_, err = h.dumpConfig(ctx, d)
+	}
+	if err != nil {
+		return fault.WithHint(fmt.Errorf("change %s, which is left as it was: %w", d.configPath(), errors.Join(err, undo())),
+			"set %s in it, and run this command again", unsyncedPulls().setting)
+	}
+	plan.Warnf(ctx, "containerd syncs the images that it pulls from its next start: systemctl restart containerd")
+	return nil
+}
+
 func (h *Host) checkKept(n Needs, d daemon, r *report) {
 	const check = "runtime"
+	if d.unsynced {
+		unsyncedPulls().report(n, d, r)
+	} else if h.restartPending(d) {
+		r.warn(check, "containerd has not read the changes in "+d.configPath()+", so a power cut can damage the images that it pulls, and pods' pulls may ignore registries",
+			"run systemctl restart containerd; running containers carry on")
+	}
 	if !d.SystemdCgroup {
 		r.warn(check, "containerd uses the cgroupfs driver and is left running, so the kubelet follows it; systemd's is steadier under load",
 			"on a host that is not a node, set SystemdCgroup = true in "+d.configPath()+" and restart containerd")

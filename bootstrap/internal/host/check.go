@@ -86,10 +86,11 @@ func (h *Host) Check(ctx context.Context, n Needs) []Finding {
 	return r
 }
 
+const cgroupV2Controllers = "/sys/fs/cgroup/cgroup.controllers"
+
 func (h *Host) checkCgroups(n Needs, r *report) {
-	const unified = "/sys/fs/cgroup/cgroup.controllers"
-	have := strings.Fields(h.read(unified))
-	if !h.exists(unified) {
+	have := strings.Fields(h.read(cgroupV2Controllers))
+	if !h.exists(cgroupV2Controllers) {
 		for line := range strings.Lines(h.read("/proc/cgroups")) {
 			if field := strings.Fields(line); len(field) == 4 && field[3] == "1" {
 				have = append(have, field[0])

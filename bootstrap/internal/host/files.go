@@ -177,5 +177,8 @@ func (h *Host) link(path, target string) error {
 	if err := os.MkdirAll(filepath.Dir(h.path(path)), 0o755); err != nil {
 		return err
 	}
-	return os.Symlink(target, h.path(path))
+	if err := os.Symlink(target, h.path(path)); err != nil {
+		return err
+	}
+	return atomicfile.SyncDir(filepath.Dir(h.path(path)))
 }

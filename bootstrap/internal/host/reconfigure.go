@@ -22,6 +22,20 @@ const (
 // misfit is a setting of the running containerd that is not the cluster's.
 type misfit struct{ fact, setting string }
 
+// unsyncedPulls is the one misfit that a cluster can run with.
+func unsyncedPulls() misfit {
+	return misfit{"containerd does not sync the images that it pulls, so a power cut can damage them", "image_pull_with_sync_fs = true"}
+}
+
+func (m misfit) report(n Needs, d daemon, r *report) {
+	fix := fmt.Sprintf("set %s in %s, and restart containerd", m.setting, d.configPath())
+	if m == unsyncedPulls() && n.CheckOnly {
+		r.warn("runtime", m.fact, fix)
+		return
+	}
+	r.mend("runtime", m.fact, fix)
+}
+
 func misfits(n Needs, d daemon) []misfit {
 	var all []misfit
 	if !d.SystemdCgroup && !n.Joined {
@@ -39,12 +53,19 @@ func misfits(n Needs, d daemon) []misfit {
 	if len(n.Cluster.Registries) > 0 && d.RegistryDir == "" {
 		all = append(all, misfit{"containerd reads no registry folder", "the registry config_path to " + registryDir})
 	}
+	if d.unsynced {
+		all = append(all, unsyncedPulls())
+	}
 	return all
+}
+
+func restartNote(d daemon) file {
+	return file{pendingPath(containerdUnit), []byte(d.unit.Invocation + "\n"), 0o644}
 }
 
 // restartPending reports whether this very run of containerd predates files that were written for it.
 func (h *Host) restartPending(d daemon) bool {
-	return h.read(pendingPath(containerdUnit)) == d.unit.Invocation+"\n"
+	return h.has(restartNote(d))
 }
 
 func (h *Host) configEdits(n Needs, d daemon, release criconf.Release) ([]criconf.Edit, error) {
@@ -53,7 +74,7 @@ func (h *Host) configEdits(n Needs, d daemon, release criconf.Release) ([]cricon
 		return nil, fault.WithHint(err, "correct the file: containerd can't start with it either")
 	}
 	// Running pods are tied to the cgroup driver they began with.
-	want := criconf.Want{SystemdCgroup: !n.Joined, SandboxImage: n.Pause, CNIBinDir: cniBinDir, CNIConfDir: cniConfDir}
+	want := criconf.Want{SystemdCgroup: !n.Joined, SandboxImage: n.Pause, CNIBinDir: cniBinDir, CNIConfDir: cniConfDir, SyncPulls: true}
 	switch {
 	case files.RegistryDir() != "":
 	case !files.InlineRegistries():
@@ -81,8 +102,7 @@ func (h *Host) reconfigure(ctx context.Context, n Needs, d daemon, proxy []file)
 			return err
 		}
 	}
-	pending := file{pendingPath(containerdUnit), []byte(d.unit.Invocation + "\n"), 0o644}
-	if err := h.write(append([]file{pending}, proxy...)...); err != nil {
+	if err := h.write(append([]file{restartNote(d)}, proxy...)...); err != nil {
 		return err
 	}
 	undo, err := h.applyEdits(ctx, d, edits)
@@ -99,7 +119,11 @@ func (h *Host) reconfigure(ctx context.Context, n Needs, d daemon, proxy []file)
 		if err := h.RestartAfterExit(ctx, containerdUnit); err != nil {
 			return fault.WithHint(err, "run systemctl restart containerd, then this command again")
 		}
-		return fault.New("containerd's CRI plugin was off; it is now configured, and containerd restarts once this command has ended",
+		fact := "containerd's CRI plugin was off"
+		if d.criErr == nil {
+			fact = "containerd used the cgroupfs driver, not systemd's"
+		}
+		return fault.New(fact+"; it is now configured, and containerd restarts once this command has ended",
 			"wait five seconds, then run the same command again")
 	}
 	return h.restartOrUndo(ctx, n, undo)

@@ -68,6 +68,8 @@ type daemon struct {
 	cri.Settings
 	criErr error
 	unit   systemd.Unit
+	// unsynced says that its files do not have it sync the images that it pulls.
+	unsynced bool
 }
 
 func (h *Host) observe(ctx context.Context) (daemon, error) {
@@ -81,9 +83,11 @@ func (h *Host) observe(ctx context.Context) (daemon, error) {
 	if d.Settings, d.criErr = h.cri().Settings(ctx); d.criErr != nil {
 		return d, nil
 	}
-	if release, err := criconf.ParseRelease(d.Version); err == nil && release.Major >= 2 {
+	if release, err := criconf.ParseRelease(d.Version); err == nil {
 		// containerd 2 keeps its image settings to itself. Files that can't be read count as silent.
-		if files, err := criconf.Load(h.Root, d.configPath(), release); err == nil {
+		files, err := criconf.Load(h.Root, d.configPath(), release)
+		d.unsynced = err == nil && d.unit.Exists && !files.SyncsPulls()
+		if err == nil && release.Major >= 2 {
 			d.SandboxImage = cmp.Or(d.SandboxImage, files.SandboxImage())
 			d.RegistryDir = cmp.Or(d.RegistryDir, files.RegistryDir(), registryDir)
 		}
@@ -184,7 +188,7 @@ func (h *Host) askDocker(ctx context.Context, path string) (http.Header, string,
 	return resp.Header, string(body), err
 }
 
-const installContainerd = "install containerd 1.6 or later from your distribution, or use a bundle made with --runtime"
+const installContainerd = "install containerd 1.6 or later (on RHEL and its rebuilds, containerd.io from Docker's repository), or use a bundle made with --runtime"
 
 func (h *Host) checkRuntime(ctx context.Context, n Needs, r *report) {
 	const check = "runtime"
@@ -232,7 +236,7 @@ func (h *Host) checkRuntime(ctx context.Context, n Needs, r *report) {
 		return
 	default:
 		for _, m := range misfits(n, d) {
-			r.mend(check, m.fact, fmt.Sprintf("set %s in %s, and restart containerd", m.setting, d.configPath()))
+			m.report(n, d, r)
 		}
 	}
 	if n.node() && (d.criErr != nil || len(misfits(n, d)) > 0) {

@@ -119,6 +119,7 @@ func TestConfigurationGoesBackIfContainerdRefusesIt(t *testing.T) {
 func TestKeptContainerdIsAdaptedToForGood(t *testing.T) {
 	f := newFixture(t, debianConfig)
 	f.n.KeepContainerd = true
+	f.delete(cgroupV2Controllers)
 	f.put("/usr/lib/cni/bridge", "the distribution's")
 	f.prepare()
 	for _, joined := range []bool{false, true} {
@@ -126,7 +127,9 @@ func TestKeptContainerdIsAdaptedToForGood(t *testing.T) {
 		f.wantSettled()
 	}
 	f.wantCalls(restartContainerd, 0)
-	f.wantFile(configFile, debianConfig)
+	f.wantFile(configFile+backupSuffix, debianConfig)
+	f.restart()
+	f.wantRuntime("cgroupfs", "registry.k8s.io/pause:3.8")
 	f.wantFile("/usr/lib/cni/bridge", "the distribution's")
 	if target, err := os.Readlink(f.h.path("/usr/lib/cni/portmap")); target != "/opt/cni/bin/portmap" {
 		t.Errorf("portmap links to %q: %v", target, err)
@@ -144,15 +147,18 @@ func TestMissingPluginFolderIsLinkedWhole(t *testing.T) {
 	f.wantCalls(restartContainerd, 0)
 }
 
-func TestKeptContainerdWithoutCRIRestartsAfterTheRun(t *testing.T) {
-	f := newFixture(t, dockerConfig)
-	f.n.KeepContainerd = true
-	wantText(t, fault.Hint(f.tryPrepare()), "run the same command again")
-	f.wantCalls("later restart containerd.service", 1)
-	f.wantCalls(restartContainerd, 0)
-	f.restart()
-	f.prepare()
-	f.wantRuntime("systemd", pause)
+func TestKeptContainerdThatIsUnfitRestartsAfterTheRun(t *testing.T) {
+	for cause, config := range map[string]string{"CRI plugin was off": dockerConfig, "cgroupfs driver": debianConfig} {
+		f := newFixture(t, config)
+		f.n.KeepContainerd = true
+		err := f.tryPrepare()
+		wantText(t, fmt.Sprint(err, fault.Hint(err)), cause, "run the same command again")
+		f.wantCalls("later restart containerd.service", 1)
+		f.wantCalls(restartContainerd, 0)
+		f.restart()
+		f.prepare()
+		f.wantRuntime("systemd", pause)
+	}
 }
 
 func TestJoinedHostKeepsItsCgroupDriver(t *testing.T) {

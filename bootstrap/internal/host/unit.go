@@ -1,10 +1,6 @@
 package host
 
-import (
-	"context"
-
-	"example.com/bootstrap/internal/atomicfile"
-)
+import "context"
 
 // wantsDir is where enabling any of our units links it.
 const wantsDir = unitDir + "/multi-user.target.wants"
@@ -21,7 +17,7 @@ func (h *Host) installUnit(ctx context.Context, name string, write func() error)
 	}
 	if !before.Exists && h.link(wantsDir+"/"+name, unitDir+"/"+name) == nil {
 		if u, err := h.Unit(ctx, name); err == nil && u.Exists && !u.Disabled && !u.Stale {
-			return atomicfile.SyncDir(h.path(wantsDir))
+			return nil
 		}
 	}
 	return h.Enable(ctx, name)

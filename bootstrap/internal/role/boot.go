@@ -3,18 +3,23 @@ package role
 import (
 	"context"
 	"errors"
+
+	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-// Boot runs before every start of the kubelet. It puts back the kernel's settings, and the endpoint's
-// name where something has rewritten /etc/hosts.
+// Boot runs before every start of the kubelet. It repairs what a power cut has damaged, and puts back
+// the kernel's settings, and the endpoint's name where something has rewritten /etc/hosts.
 func Boot(ctx context.Context, env Env) error {
+	repairErr := env.Machine.RepairFiles()
 	self, err := env.Root.Self()
-	if err != nil {
-		return err
+	if errors.Is(err, state.ErrNoRole) {
+		// The kubelet's unit was rendered.
+		return repairErr
+	} else if err != nil {
+		return errors.Join(repairErr, err)
 	}
 	if name, _ := self.Cluster.Endpoint(); self.Host.KeepsName && !env.Machine.HasName(name, loopback()) {
 		err = env.Machine.KeepName(name, loopback())
 	}
-
-	return errors.Join(err, env.Machine.Boot(ctx, Needs(self)))
+	return errors.Join(repairErr, err, env.Machine.Boot(ctx, Needs(self)))
 }

@@ -55,6 +55,7 @@ type Machine interface {
 	DiskLatency(ctx context.Context, dir string) []host.Finding
 	Prepare(host.Needs) []plan.Step
 	Boot(context.Context, host.Needs) error
+	RepairFiles() error
 	Resolver(host.Needs) (string, plan.Step)
 	KubeletUnit(binDir string) plan.Step
 	UpkeepUnit(binDir string) plan.Step

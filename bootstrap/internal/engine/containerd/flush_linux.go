@@ -59,11 +59,7 @@ func (f *flusher) Read(p []byte) (int, error) {
 func (f *flusher) finish() error {
 	dir := f.root.Name()
 	if f.special || f.entries > fewEntries {
-		file, err := os.Open(dir)
-		if err != nil {
-			return err
-		}
-		return errors.Join(unix.Syncfs(int(file.Fd())), file.Close())
+		return atomicfile.SyncFileSystem(dir)
 	}
 	// A file is synced the same way as a folder. containerd has just made the folder above, too.
 	snapshot := filepath.Dir(dir)

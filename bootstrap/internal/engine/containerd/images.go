@@ -96,7 +96,7 @@ func (e *Engine) snapshotter(ctx context.Context) (name, dir string, err error) 
 func unpack(ctx context.Context, image client.Image, snapshotter string) error {
 	unpacked, err := image.IsUnpacked(ctx, snapshotter)
 	if err == nil && !unpacked {
-		err = image.Unpack(ctx, snapshotter)
+		err = image.Unpack(ctx, snapshotter, synced())
 	}
 	if err != nil {
 		return fmt.Errorf("unpack image %s: %w", image.Name(), err)
@@ -191,7 +191,10 @@ func (e *Engine) adopt(ctx context.Context, ref string, target ocispec.Descripto
 	}
 	image := client.NewImage(e.client, images.Image{Name: ref, Target: target})
 	// Always unpack: that also ties snapshots which already exist to this image, against collection.
-	if err := image.Unpack(ctx, snapshotter); err != nil {
+	if err := image.Unpack(ctx, snapshotter, synced()); err != nil {
+		return err
+	}
+	if err := e.syncStore(ctx); err != nil {
 		return err
 	}
 	config, err := image.Config(ctx)

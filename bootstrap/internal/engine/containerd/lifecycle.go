@@ -68,6 +68,9 @@ func (e *Engine) Up(ctx context.Context, c engine.Container) error {
 	if _, err := startTask(ctx, created, logPath); err != nil {
 		return wrap("start", c.Name, err)
 	}
+	if err := e.syncStore(ctx); err != nil {
+		return err
+	}
 	// The monitor gets the container only now, so that it can't race the first start.
 	_, err = created.SetLabels(ctx, map[string]string{restart.StatusLabel: string(client.Running), restart.LogURILabel: logURI.String()})
 	return wrap("enable restarts of", c.Name, err)

@@ -129,7 +129,7 @@ func (e *Engine) Import(ctx context.Context, archive io.Reader) error {
 		var message struct{ ErrorDetail struct{ Message string } }
 		switch err := messages.Decode(&message); {
 		case errors.Is(err, io.EOF):
-			return nil
+			return e.syncStore(ctx)
 		case err != nil:
 			return fmt.Errorf("load images into Docker: %w", err)
 		case message.ErrorDetail.Message != "":

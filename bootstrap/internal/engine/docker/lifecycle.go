@@ -55,7 +55,11 @@ func (e *Engine) Up(ctx context.Context, c engine.Container) error {
 	if err != nil {
 		return err
 	}
-	return wrap("start", c.Name, e.client.ContainerStart(ctx, id, container.StartOptions{}))
+	if err := e.client.ContainerStart(ctx, id, container.StartOptions{}); err != nil {
+		return wrap("start", c.Name, err)
+	}
+	// This also covers an image that the user has only just loaded.
+	return e.syncStore(ctx)
 }
 
 // Run implements engine.Engine.

@@ -173,6 +173,9 @@ func (c *Config) SandboxImage() string {
 // RegistryDir returns the config_path that the files name, or "".
 func (c *Config) RegistryDir() string { return text(c.get(imagesPart, "registry", "config_path")) }
 
+// SyncsPulls reports whether the files have containerd sync each layer that it pulls for a pod.
+func (c *Config) SyncsPulls() bool { return c.get(imagesPart, syncPullsKey) == true }
+
 // InlineRegistries reports whether the files hold the older registry settings, beside which
 // containerd refuses a config_path.
 func (c *Config) InlineRegistries() bool {

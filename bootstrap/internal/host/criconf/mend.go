@@ -11,7 +11,10 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-const runcType = "io.containerd.runc.v2"
+const (
+	runcType     = "io.containerd.runc.v2"
+	syncPullsKey = "image_pull_with_sync_fs"
+)
 
 // Want is what a mend brings about besides CRI being on. A zero field is left as it is.
 type Want struct {
@@ -20,6 +23,10 @@ type Want struct {
 	CNIBinDir     string
 	CNIConfDir    string
 	RegistryDir   string
+	// SyncPulls keeps a power cut from leaving a pulled image with empty files. It also keeps containerd
+	// 2.1 and later from pulling through its transfer service, which can't read a config_path that is
+	// a list, as the default one is.
+	SyncPulls bool
 }
 
 // Edit is a file's new content.
@@ -48,6 +55,9 @@ func (c *Config) Mend(want Want) ([]Edit, error) {
 	}
 	if want.RegistryDir != "" {
 		images.set(want.RegistryDir, c.section(images, imagesPart, "registry", "config_path"))
+	}
+	if want.SyncPulls {
+		images.set(true, c.section(images, imagesPart, syncPullsKey))
 	}
 
 	var edits []Edit

@@ -8,12 +8,15 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
+
+	"example.com/bootstrap/internal/atomicfile"
 )
 
 // callLimit bounds one call. It is longer than systemd's default for a stop followed by a start.
@@ -134,8 +137,15 @@ func (Manager) Reload(ctx context.Context) error {
 // Enable makes unit start at boot, and reloads systemd.
 func (Manager) Enable(ctx context.Context, unit string) error {
 	return call(ctx, "enable "+unit, func(ctx context.Context, conn *dbus.Conn) error {
-		if _, _, err := conn.EnableUnitFilesContext(ctx, []string{unit}, false, true); err != nil {
+		_, links, err := conn.EnableUnitFilesContext(ctx, []string{unit}, false, true)
+		if err != nil {
 			return err
+		}
+		// systemd does not sync the links that it makes.
+		for _, link := range links {
+			if err := atomicfile.SyncDir(filepath.Dir(link.Filename)); err != nil {
+				return err
+			}
 		}
 		return conn.ReloadContext(ctx)
 	})
@@ -201,9 +211,9 @@ func (Manager) Swaps(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
-// RestartAfterExit has systemd restart unit two seconds after this process has ended.
+// RestartAfterExit has systemd restart unit alone, as Restart does, two seconds after this process has ended.
 func (Manager) RestartAfterExit(ctx context.Context, unit string) error {
-	script := fmt.Sprintf("while [ -d /proc/%d ]; do sleep 1; done; sleep 2; exec systemctl restart %q", os.Getpid(), unit)
+	script := fmt.Sprintf("while [ -d /proc/%d ]; do sleep 1; done; sleep 2; exec systemctl restart --job-mode=ignore-requirements %q", os.Getpid(), unit)
 	return call(ctx, "schedule a restart of "+unit, func(ctx context.Context, conn *dbus.Conn) error {
 		_, err := conn.StartTransientUnitContext(ctx, "bootstrap-restart-"+unit, "fail", []dbus.Property{
 			dbus.PropDescription("Restart " + unit + " once bootstrap has exited"),
