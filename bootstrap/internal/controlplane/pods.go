@@ -2,6 +2,7 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,12 +138,18 @@ func await(ctx context.Context, self state.Self, since map[string]time.Time) err
 				return err
 			case c.ID == "" || c.Created.Before(t):
 				pending = fmt.Errorf("the kubelet has not started %s yet", name)
+			// The other two exit while their API server is away, whatever their settings.
+			case c.Exited && name != APIServer && api.Ready(ctx) != nil:
+				pending = cmp.Or(pending, fmt.Errorf("%s has exited, and the API server is not ready", name))
 			case c.Exited:
 				if crashed[name] == nil {
 					crashed[name] = map[string]bool{}
 				}
 				if crashed[name][c.ID] = true; len(crashed[name]) >= maxCrashes {
 					return plan.Permanent(fmt.Errorf("%s does not stay up:\n%s", name, workload.Indent(host.New().FailedPodLogs(ctx, name, time.Time{}, 8))))
+				}
+				if name != APIServer && len(crashed[name]) == 1 {
+					revive(ctx, self.Root)
 				}
 				pending = fmt.Errorf("%s has exited", name)
 			// One with a flag that it does not know runs for a moment too.

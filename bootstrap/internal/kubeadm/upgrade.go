@@ -14,9 +14,12 @@ import (
 // Manifests returns the arguments that write a running master's static pods anew.
 func Manifests(c *spec.Cluster, config string) []string { return initWith(c, config, "control-plane") }
 
-// MasterKubelet returns the arguments that write a running master's kubelet settings anew, and restart it.
+// DryRunDirs matches the folders that kubeadm makes for dry runs of init.
+const DryRunDirs = Dir + "/tmp/kubeadm-init-dryrun*"
+
+// MasterKubelet returns the arguments that write a master's KubeletFiles into a new one of DryRunDirs.
 func MasterKubelet(c *spec.Cluster, config string) []string {
-	return initWith(c, config, "kubelet-start")
+	return append(initWith(c, config, "kubelet-start"), "--dry-run")
 }
 
 // WorkerKubelet returns the arguments that give a worker the kubelet settings that the cluster has stored.

@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 
+	"example.com/bootstrap/bootstrap/internal/controlplane"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-// Boot runs before every start of the kubelet. It repairs what a power cut has damaged, and puts back
-// the kernel's settings, and the endpoint's name where something has rewritten /etc/hosts.
+// Boot runs before every start of the kubelet. It undoes a change of the kubelet that was cut short, and repairs
+// what a power cut has damaged. It puts back the kernel's settings, and the endpoint's name where something has
+// rewritten /etc/hosts.
 func Boot(ctx context.Context, env Env) error {
-	repairErr := env.Machine.RepairFiles()
+	repairErr := errors.Join(controlplane.RecoverKubelet(ctx, env.Root), env.Machine.RepairFiles())
 	self, err := env.Root.Self()
 	if errors.Is(err, state.ErrNoRole) {
 		// The kubelet's unit was rendered.

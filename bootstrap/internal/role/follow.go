@@ -98,30 +98,6 @@ func Upload(ctx context.Context, env Env, self state.Self, bundle string) error 
 	})
 }
 
-// reconfigureStep brings a master that joined under an earlier spec to the present one.
-func (r *run) reconfigureStep() plan.Step {
-	return plan.Step{
-		Name: "reconfigure", Change: "bring the control plane and the kubelet to the cluster's spec",
-		Done: func(ctx context.Context) (bool, error) {
-			if !r.current().Host.Joined {
-				return true, nil
-			}
-			node, err := r.node(ctx)
-			if err != nil {
-				return false, err
-			}
-			return controlplane.Current(r.current(), node)
-		},
-		Do: func(ctx context.Context) error {
-			node, err := r.node(ctx)
-			if err != nil {
-				return err
-			}
-			return controlplane.Reconfigure(ctx, r.current(), node, r.project.Kubeadm)
-		},
-	}
-}
-
 // doubtStoredConfig is for a master that joins in the middle of a change. `kubeadm join` builds it from
 // what Kubernetes has stored, which the list of masters dates.
 func (r *run) doubtStoredConfig(ctx context.Context, api API) error {

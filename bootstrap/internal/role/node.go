@@ -42,7 +42,7 @@ func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
 		r.endpointStep().After("record"),
 		r.imageStep("images", workload.Containerd, firstImages(self)...).After(imports),
 		r.sandboxStep().After("images"),
-		r.programsStep("programs", "kubeadm", "kubelet").After(programsAfter),
+		r.programsStep("programs", r.nodePrograms()...).After(programsAfter),
 		r.Machine.KubeletUnit(state.BinDir).After("programs", "binary"),
 		r.imageStep("pod-images", workload.Containerd, r.laterImages()...).After("images"),
 		r.imageStep("dns-image", workload.Containerd, dnsImage(self)).After("pod-images"),
@@ -65,7 +65,12 @@ func (r *run) nodeSteps(imports string, prepared []string) []plan.Step {
 	)
 	works := plan.Step{Name: "node", Do: r.awaitNode}.After("kubelet", "dns-image")
 	if self.Host.Role == spec.Worker {
-		return append(steps, r.kubeadmStep("join the cluster with kubeadm", r.joinWorker).After(beforeKubeadm...).After("pod-images"), r.kubeletStep(), works)
+		return append(steps,
+			r.kubeadmStep("join the cluster with kubeadm", r.joinWorker).After(beforeKubeadm...).After("pod-images"),
+			r.kubeletStep(),
+			r.reconfigureStep().After("kubelet"),
+			works.After("reconfigure"),
+		)
 	}
 	return append(steps,
 		r.filesStep("keys", "place the Kubernetes CAs and keys in "+kubeadm.PKIDir, hostfiles.ControlPlane).After("register"),
@@ -98,7 +103,7 @@ func (r *run) kubeadmStep(change string, do func(context.Context, kubeadm.Node) 
 		Name: "kubeadm", Change: change,
 		Done: func(context.Context) (bool, error) {
 			self := r.current()
-			paths := []string{kubeadm.KubeletConf, kubeadm.KubeletCert, kubeadm.KubeletDir + "/config.yaml"}
+			paths := []string{kubeadm.KubeletConf, kubeadm.KubeletCert, kubeadm.KubeletConfig}
 			if self.Host.Role == spec.Master {
 				paths = append(paths, kubeadm.AdminConf)
 				for _, pod := range kubeadm.ControlPlane() {
@@ -140,6 +145,9 @@ func (r *run) startAfresh(ctx context.Context) error {
 		return err
 	}
 	if err := errors.Join(r.project.Service(workload.Kubeadm).Stop(ctx), r.Machine.Stop(ctx, kubelet)); err != nil {
+		return err
+	}
+	if err := r.resetKubelet(ctx); err != nil {
 		return err
 	}
 	patterns := []string{kubeadm.Dir + "/*.conf", kubeadm.PKIDir + "/apiserver.*", kubeadm.PKIDir + "/apiserver-kubelet-client.*",
@@ -233,14 +241,6 @@ func (r *run) join(ctx context.Context, node kubeadm.Node, token string) error {
 	}
 	explain := r.kubeletExplainer()
 	return explain(ctx, r.project.Kubeadm(ctx, kubeadm.Join(self.Cluster, configFile)))
-}
-
-func (r *run) kubeletStep() plan.Step {
-	return plan.Step{
-		Name: "kubelet", Change: "start the kubelet", Needs: []string{"kubeadm"},
-		Done: func(ctx context.Context) (bool, error) { return r.Machine.Active(ctx, kubelet) },
-		Do:   func(ctx context.Context) error { return r.Machine.Start(ctx, kubelet) },
-	}
 }
 
 // sameCA reports whether a file holds the first CA of a bundle.

@@ -12,8 +12,6 @@ import (
 	"syscall"
 
 	"example.com/bootstrap/bootstrap/internal/controlplane"
-	"example.com/bootstrap/bootstrap/internal/host"
-	"example.com/bootstrap/bootstrap/internal/kubeadm"
 	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/role"
@@ -61,6 +59,9 @@ func (j *job) replaceProgram(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	if err := atomicfile.SyncDir(j.Root.Path(state.BinDir)); err != nil {
+		return err
+	}
 	plan.Infof(ctx, "installed the new %s", state.Binary)
 	return fmt.Errorf("run the new %s: %w", state.Binary, syscall.Exec(installed, []string{installed, "task", j.ID}, os.Environ()))
 }
@@ -69,25 +70,14 @@ func (j *job) followWorker(ctx context.Context, former state.Self) (err error) {
 	if j.self, err = j.proposed(); err != nil {
 		return err
 	}
-	if err := role.Follow(ctx, j.Env, j.self, stagedBundle(j.self)); err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(spec.Changes(former.Cluster, j.self.Cluster), func(c spec.Change) bool {
+	if slices.ContainsFunc(spec.Changes(former.Cluster, j.self.Cluster), func(c spec.Change) bool {
 		return c.Field == "kubernetes.version" || strings.HasPrefix(c.Field, "KubeletConfiguration.")
 	}) {
-		return nil
-	}
-	project, err := workload.Load(ctx, j.self, j.Engines)
-	if err != nil {
-		return err
-	}
-	plan.Infof(ctx, "restarting the kubelet with the cluster's settings")
-	return controlplane.RewriteKubelet(ctx, j.self, func(ctx context.Context) error {
-		if err := project.Kubeadm(ctx, kubeadm.WorkerKubelet(j.self.Cluster)); err != nil {
+		if err := controlplane.Doubt(j.Root); err != nil {
 			return err
 		}
-		return host.New().Restart(ctx, controlplane.Kubelet)
-	})
+	}
+	return role.Follow(ctx, j.Env, j.self, stagedBundle(j.self))
 }
 
 // followAdopted is for a host that runs only units of ours: its member and its agent.

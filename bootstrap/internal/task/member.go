@@ -14,6 +14,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/renewal"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/workload"
+	"example.com/bootstrap/internal/atomicfile"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -67,7 +68,7 @@ func (j *job) followMember(ctx context.Context) error {
 	if noProgram == nil {
 		// A member that ran in a container has no previous program.
 		_, _ = os.Remove(previous), os.Link(installed, previous)
-		if err := os.Rename(staged, installed); err != nil {
+		if err := errors.Join(os.Rename(staged, installed), atomicfile.SyncDir(j.Root.Path(state.BinDir))); err != nil {
 			return err
 		}
 	}
