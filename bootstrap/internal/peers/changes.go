@@ -49,6 +49,8 @@ type TaskKind string
 const (
 	// Stage fetches and checks what Config needs, and restarts nothing.
 	Stage TaskKind = "stage"
+	// Probe does nothing. It is refused by a host whose program can't safely replace a kubelet with a later minor release.
+	Probe TaskKind = "probe"
 	// FollowMember brings the host's etcd member to the stored spec, and FollowHost the whole host.
 	FollowMember TaskKind = "member"
 	FollowHost   TaskKind = "host"

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"example.com/bootstrap/bootstrap/internal/member"
 	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/pki"
@@ -17,7 +15,6 @@ import (
 	"example.com/bootstrap/bootstrap/internal/publish"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
-	"example.com/bootstrap/bootstrap/internal/task"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -160,47 +157,6 @@ func (a *application) checkExternal(ctx context.Context) error {
 		return fault.WithHint(fmt.Errorf("the etcd that etcd.external names: %w", err), "nothing was changed; correct etcd.external")
 	}
 	return nil
-}
-
-// maxStaging bounds how many hosts fetch at once.
-const maxStaging = 8
-
-// beginAndStage opens the operation, and has every host fetch and check what it will need.
-func (a *application) beginAndStage(ctx context.Context, bundle string) (withdraw func(), err error) {
-	withdraw = func() {}
-	if err := a.begin(ctx); err != nil {
-		return withdraw, err
-	}
-	if bundle != "" {
-		offer, stop, err := task.Offer(ctx, a.next, bundle)
-		if err != nil {
-			return withdraw, err
-		}
-		a.offer, withdraw = offer, stop
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxStaging)
-	for _, h := range a.proposal.hosts {
-		if h.agent != nil || !among(peers.All(a.next.Cluster), h.Peer) {
-			continue
-		}
-		group.Go(func() (err error) {
-			t := a.newTask(peers.Stage)
-			t.Bundle, t.Uploads = a.offer, h.Identity() == a.self.Host.Identity()
-			if t.Config, err = peers.ConfigFor(a.next, h.Role); err != nil {
-				return err
-			}
-			return a.perform(ctx, h.Peer, t, agentPatience)
-		})
-	}
-	for _, node := range a.readyWorkers(a.proposal.nodes) {
-		a.staged[node.Name] = true
-		group.Go(func() error { return a.performOnWorker(ctx, node, peers.Stage) })
-	}
-	if err = group.Wait(); err != nil && bundle == "" && strings.Contains(fault.Hint(err), "bundle") {
-		err = fault.WithHint(err, "make a bundle from this cluster file with `bootstrap bundle create`, and give it with --bundle")
-	}
-	return withdraw, err
 }
 
 func (a *application) publish(ctx context.Context) (err error) {

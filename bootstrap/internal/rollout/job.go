@@ -17,7 +17,6 @@ import (
 	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/state"
-	"example.com/bootstrap/bootstrap/internal/supply"
 	"example.com/bootstrap/bootstrap/internal/task"
 	"example.com/bootstrap/bootstrap/internal/workload"
 	"example.com/bootstrap/internal/fault"
@@ -34,10 +33,11 @@ func (a *application) performOnWorker(ctx context.Context, node *corev1.Node, ki
 	if err != nil {
 		return err
 	}
-	// Every node has its own release's pause image, and may have no other.
-	running := supply.Release(a.proposal.from)
-	running.Kubernetes = release(node.Status.NodeInfo.KubeletVersion).String()
-	job := newJob(node.Name, "bootstrap-"+string(kind)+"-"+strings.ToLower(t.ID[:10]), running.Pause())
+	image, err := a.jobImage(ctx, node)
+	if err != nil {
+		return err
+	}
+	job := newJob(node.Name, "bootstrap-"+string(kind)+"-"+strings.ToLower(t.ID[:10]), image)
 	secret := &corev1.Secret{ObjectMeta: job.ObjectMeta, Data: map[string][]byte{"task": encoded}}
 	ours := metav1.ListOptions{LabelSelector: nodeLabel + "=" + job.Labels[nodeLabel]}
 	jobs, secrets := a.api.BatchV1().Jobs(job.Namespace), a.api.CoreV1().Secrets(job.Namespace)

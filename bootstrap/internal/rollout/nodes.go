@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,11 +34,38 @@ func (d *driver) awaitNodes(ctx context.Context) (nodes []corev1.Node, err error
 	return nodes, err
 }
 
+// awaitControllers waits until a controller manager leads, and has for a moment. None does for some 15 s after
+// the leader has restarted, and until then a Service keeps sending requests to the pods that a drain ends.
+// The wait is bounded, since the user may have turned the election off.
+func (d *driver) awaitControllers(ctx context.Context) {
+	const bound, renewals = time.Minute, 2
+	bounded, cancel := context.WithTimeoutCause(ctx, bound, fmt.Errorf("gave up after %s", bound))
+	defer cancel()
+	// Only a change of the time counts, so the hosts' clocks need not agree.
+	seen := map[int64]bool{}
+	if err := plan.Wait(bounded, "a controller manager to lead", func(ctx context.Context) error {
+		lease, err := d.api.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "kube-controller-manager", metav1.GetOptions{})
+		if err != nil {
+			return unlessAbsent(err)
+		}
+		if renewed := lease.Spec.RenewTime; renewed != nil {
+			seen[renewed.UnixMicro()] = true
+		}
+		if len(seen) <= renewals {
+			return errors.New("its lease has not been renewed twice yet")
+		}
+		return nil
+	}); err != nil && ctx.Err() == nil {
+		plan.Warnf(ctx, "%v", err)
+	}
+}
+
 // drain moves the pods that the node has once it is cordoned. One that is bound to it later is not waited for.
 func (d *driver) drain(ctx context.Context, name string) error {
 	if err := d.stillDrives(ctx); err != nil {
 		return err
 	}
+	d.awaitControllers(ctx)
 	plan.Infof(ctx, "draining node %s", name)
 	var (
 		pods   []corev1.Pod

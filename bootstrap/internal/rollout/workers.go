@@ -97,6 +97,9 @@ func (a *application) rollWorkers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := a.settleBeforeDrains(ctx, a.readyWorkers(nodes)); err != nil {
+		return err
+	}
 	for _, listed := range a.due(nodes) {
 		// Those before it may have taken hours.
 		node, err := a.node(ctx, listed.Name)
@@ -116,11 +119,33 @@ func (a *application) rollWorkers(ctx context.Context) error {
 	return nil
 }
 
-func (a *application) rollWorker(ctx context.Context, node *corev1.Node) error {
-	if !a.staged[node.Name] {
-		if err := a.performOnWorker(ctx, node, peers.Stage); err != nil {
+// settleBeforeDrains lets the add-ons' new pods start before a worker is drained. A node that is between two
+// pods of kube-proxy would go on sending requests to the pods that the drain has ended.
+func (a *application) settleBeforeDrains(ctx context.Context, workers []*corev1.Node) error {
+	if !slices.ContainsFunc(workers, func(node *corev1.Node) bool { return upgrades(node, a.self.Cluster) }) {
+		return nil
+	}
+	for _, node := range workers {
+		// Staging brings the add-ons' images.
+		if err := a.stageWorker(ctx, node); err != nil {
 			return err
 		}
+	}
+	return a.awaitAddons(ctx)
+}
+
+// stageWorker is for a worker that was not Ready when the others were staged.
+func (a *application) stageWorker(ctx context.Context, node *corev1.Node) error {
+	if a.staged[node.Name] {
+		return nil
+	}
+	a.staged[node.Name] = true
+	return a.performOnWorker(ctx, node, peers.Stage)
+}
+
+func (a *application) rollWorker(ctx context.Context, node *corev1.Node) error {
+	if err := a.stageWorker(ctx, node); err != nil {
+		return err
 	}
 	if err := a.onNode(ctx, node.Name, true, func(ctx context.Context) error {
 		if err := a.stillDrives(ctx); err != nil {

@@ -24,6 +24,9 @@ import (
 // Bound ends a task that hangs, so that a later one can run.
 const Bound = 30 * time.Minute
 
+// UnknownKind begins the error of a host that does not know a kind of task. Every release words it so.
+const UnknownKind = "this host's release has no task"
+
 // Perform is the unit's work: it carries out the task that Start has stored, and writes down its progress.
 func Perform(ctx context.Context, env role.Env, id string) error {
 	defer env.Engines.Close()
@@ -99,6 +102,8 @@ func (j *job) perform(ctx context.Context) (err error) {
 		return err
 	}
 	switch j.Kind {
+	case peers.Probe:
+		return nil
 	case peers.Stage:
 		return j.stage(ctx)
 	case peers.FollowMember:
@@ -120,13 +125,13 @@ func (j *job) perform(ctx context.Context) (err error) {
 		_, err := retire.Run(ctx, j.Env, host.New(), retire.Options{Yes: true})
 		return err
 	}
-	return fault.New(fmt.Sprintf("this host's release has no task %q", j.Kind), "upgrade `image` first, with the release that the hosts have")
+	return fault.New(fmt.Sprintf("%s %q", UnknownKind, j.Kind), "upgrade `image` first, with the release that the hosts have")
 }
 
 // checkRun keeps the task of a run that has lost its operation from changing anything.
 func (j *job) checkRun(ctx context.Context) error {
 	// A worker can't ask etcd, and a task that changes nothing need not.
-	if j.self.Host.Role == spec.Worker || j.Kind == peers.Stage {
+	if j.self.Host.Role == spec.Worker || j.Kind == peers.Stage || j.Kind == peers.Probe {
 		return nil
 	}
 	return await(ctx, "etcd", time.Minute, func(ctx context.Context) error {
