@@ -14,6 +14,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/launch"
 	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/supply"
 	"example.com/bootstrap/bootstrap/internal/supply/pack"
 	"example.com/bootstrap/internal/bundle"
@@ -28,7 +29,7 @@ type BundleRuntime = pack.Runtime
 type CreateBundleOptions struct {
 	// File is the cluster file, and Out the bundle to write or replace.
 	File, Out string
-	// Secrets is read for its registry logins only. Empty means secrets.yaml beside File, if it exists.
+	// Secrets is read for its registry logins and first versions only. Empty means secrets.yaml beside File, if it exists.
 	Secrets string
 	// Arch is the hosts' architecture. Empty means this machine's.
 	Arch string
@@ -116,6 +117,9 @@ func bundleSources(ctx context.Context, opts CreateBundleOptions) (pack.Options,
 		return o, fault.Usage(err)
 	}
 	if o.Cluster, err = loadCluster(ctx, opts.File); err != nil {
+		return o, err
+	}
+	if err := keepVersions(state.Local, o.Cluster, opts.File, opts.Secrets); err != nil {
 		return o, err
 	}
 	if !opts.Offline {
@@ -218,6 +222,9 @@ func VerifyBundle(ctx context.Context, opts VerifyBundleOptions) (*BundleReport,
 	if opts.File != "" {
 		c, err := loadCluster(ctx, opts.File)
 		if err != nil {
+			return nil, err
+		}
+		if err := keepVersions(state.Local, c, opts.File, ""); err != nil {
 			return nil, err
 		}
 		if err := pack.Serves(ctx, b, c, arch); err != nil {

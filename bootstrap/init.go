@@ -126,6 +126,7 @@ func (o InitOptions) files(c *spec.Cluster, now time.Time) (files []newFile, wor
 			return nil, "", err
 		}
 	}
+	s.SetVersions(c.Versions())
 	recovery, err := s.Fill(c.Name, c.PKI, now)
 	if err != nil {
 		return nil, "", err

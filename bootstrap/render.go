@@ -122,6 +122,9 @@ func (o RenderOptions) request(ctx context.Context) (r render.Request, err error
 	if r.Cluster, err = loadCluster(ctx, o.ClusterFile); err != nil {
 		return r, err
 	}
+	if err := keepVersions(state.Local, r.Cluster, o.ClusterFile, o.SecretsFile); err != nil {
+		return r, err
+	}
 	if o.Token == "" && r.Role == spec.Worker {
 		data, err := spec.ReadFile(filepath.Join(filepath.Dir(o.secretsFile()), role.TokenFile(r.Role)))
 		if o.Token = string(data); err != nil && !errors.Is(err, fs.ErrNotExist) {

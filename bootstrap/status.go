@@ -63,6 +63,9 @@ func candidate(ctx context.Context, env role.Env, clusterFile string) (self stat
 	} else if err != nil {
 		return self, err
 	}
+	if err := keepVersions(env.Root, self.Cluster, clusterFile, ""); err != nil {
+		return self, err
+	}
 	for _, r := range []spec.Role{spec.Master, spec.EtcdRole} {
 		for _, h := range self.Cluster.Hosts(r) {
 			if address, ok := env.Machine.IsLocal(ctx, h.Address); ok {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"example.com/bootstrap/bootstrap"
+	"example.com/bootstrap/images"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -27,8 +28,8 @@ func bundleCreateCommand() command {
 			c.flags.StringVar(&opts.Binaries, "binaries", "", "take kubeadm, kubelet and kubectl from this `DIR`")
 			c.flags.StringVar(&opts.Runtime.Dir, "runtime", "", "add containerd, its shim, ctr and runc from this `DIR`")
 			c.flags.BoolVar(&opts.Runtime.Download, "download-runtime", false, "add containerd and runc from their release pages")
-			c.flags.StringVar(&opts.Runtime.Containerd, "containerd-version", "2.2.1", "the `VERSION` of containerd to download")
-			c.flags.StringVar(&opts.Runtime.Runc, "runc-version", "1.3.4", "the `VERSION` of runc to download")
+			c.flags.StringVar(&opts.Runtime.Containerd, "containerd-version", images.DefaultContainerd, "the `VERSION` of containerd to download")
+			c.flags.StringVar(&opts.Runtime.Runc, "runc-version", images.DefaultRunc, "the `VERSION` of runc to download")
 			c.flags.BoolVar(&opts.Offline, "offline", false, "never use the network")
 			secrets, dryRun := c.secretsFlag(), c.dryRunFlag()
 			c.outputFlag()

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"example.com/bootstrap/bootstrap"
 )
@@ -11,13 +12,14 @@ func checkCommand() command {
 	return command{
 		name:    "check",
 		summary: "Validate a cluster file",
-		details: "It dials nothing, and reports every fault at once, by field and line.",
+		details: "It dials nothing, and reports every fault at once, by field and line.\n" +
+			"It also warns of a Kubernetes, or this node's containerd, that upstream no longer supports.",
 		example: "bootstrap check -f cluster.yaml",
 		setup: func(c *call) action {
 			file := c.fileFlag()
 			c.outputFlag()
-			return func(context.Context) error {
-				result, invalid := bootstrap.Check(*file)
+			return func(ctx context.Context) error {
+				result, invalid := bootstrap.Check(ctx, *file, time.Now())
 				if err := report(c, result, func() {
 					for _, w := range result.Warnings {
 						_, _ = fmt.Fprintf(c.stderr, "warning: %s\n", w)

@@ -76,6 +76,7 @@ func (a *adoption) found(ctx context.Context) (response peers.JoinResponse, err 
 			return response, err
 		}
 	}
+	secrets.SetVersions(c.Versions())
 	recovery, err := secrets.Fill(c.Name, c.PKI, now)
 	if err != nil {
 		return response, err

@@ -16,6 +16,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/member"
 	"example.com/bootstrap/bootstrap/internal/operation"
 	"example.com/bootstrap/bootstrap/internal/peers"
+	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/publish"
 	"example.com/bootstrap/bootstrap/internal/role"
@@ -144,6 +145,10 @@ func (p *promotion) settle(ctx context.Context) (steps []plan.Step, err error) {
 	} else if err != nil {
 		return nil, fault.Usage(err)
 	}
+	file.KeepAdopted(c)
+	if err := file.KeepVersions(c.Versions()); err != nil {
+		return nil, err
+	}
 	c.Etcd.Only = false
 	c.Image, c.Registries, c.BinaryMirror, c.Bundle = file.Image, file.Registries, file.BinaryMirror, file.Bundle
 	if p.server != nil {
@@ -163,6 +168,10 @@ func (p *promotion) settle(ctx context.Context) (steps []plan.Step, err error) {
 	c.SetDefaults()
 	if _, err := c.Validate(); err != nil {
 		return nil, fault.WithHint(err, "nothing was changed, and the cluster stays an etcd of ours; see \"Making masters\" in docs/adopt.md")
+	}
+	// Agents of the release that recorded none could not read them.
+	if secrets.First != (pki.FirstVersions{}) {
+		secrets.SetVersions(c.Versions())
 	}
 	return append(steps, plan.Step{Name: "spec", Change: "give the cluster's spec Kubernetes " + c.Kubernetes.Version.String(), Do: func(ctx context.Context) error {
 		// A host that is off fetches it when its own command runs.

@@ -5,12 +5,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"example.com/bootstrap/bootstrap/internal/backup"
+	"example.com/bootstrap/bootstrap/internal/host"
 	"example.com/bootstrap/bootstrap/internal/kube"
 	"example.com/bootstrap/bootstrap/internal/peers"
 	"example.com/bootstrap/bootstrap/internal/role"
@@ -60,6 +62,8 @@ type Node struct {
 	Address string    `json:"address"`
 	Version string    `json:"version"`
 	Ready   bool      `json:"ready"`
+	// Runtime is as the kubelet reports it, such as "containerd://2.3.8".
+	Runtime string `json:"runtime,omitempty"`
 }
 
 func (s *Status) problem(hint, format string, args ...any) {
@@ -82,7 +86,12 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 		if err != nil {
 			s.problem("run `bootstrap doctor`", "node %s does not work: %v", self.Host.Name, err)
 		}
-		s.Nodes = append(s.Nodes, Node{self.Host.Name, spec.Worker, self.Host.Address.String(), self.Cluster.Kubernetes.Version.Tag(), err == nil})
+		n := Node{Name: self.Host.Name, Role: spec.Worker, Address: self.Host.Address.String(), Version: self.Cluster.Kubernetes.Version.Tag(), Ready: err == nil}
+		if version, err := host.New().InstalledContainerd(ctx); err == nil {
+			n.Runtime = containerdScheme + strings.TrimPrefix(version, "v")
+		}
+		s.Nodes = append(s.Nodes, n)
+		s.judgeVersions(self.Cluster, time.Now())
 		return s, nil
 	}
 	client, err := peers.Dial(self, time.Now())
@@ -111,6 +120,7 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 	s.judgeBackups(ctx, self, reports, catalog)
 	s.judgeAdoption(ctx, self, reports)
 	s.listNodes(ctx, servers)
+	s.judgeVersions(self.Cluster, time.Now())
 	ledger, err := self.Root.Ledger()
 	s.judgeTokens(ledger, time.Now())
 	return s, err
@@ -168,7 +178,7 @@ func (s *Status) listNodes(ctx context.Context, servers []peers.Answer[*kube.Cli
 		}
 		for i := range list.Items {
 			node := &list.Items[i]
-			n := Node{Name: node.Name, Role: spec.Worker, Version: node.Status.NodeInfo.KubeletVersion}
+			n := Node{Name: node.Name, Role: spec.Worker, Version: node.Status.NodeInfo.KubeletVersion, Runtime: node.Status.NodeInfo.ContainerRuntimeVersion}
 			if kube.IsMaster(node) {
 				n.Role = spec.Master
 			}

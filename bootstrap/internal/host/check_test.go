@@ -85,6 +85,9 @@ func TestCheck(t *testing.T) {
 		"no memory cgroup": {func(f *fixture) {
 			f.put("/sys/fs/cgroup/cgroup.controllers", "cpu cpuset pids")
 		}, Error, "cgroup_enable=memory"},
+		"unsupported containerd":  {func(f *fixture) { f.n.Cluster.Kubernetes.Version = spec.Version{Major: 1, Minor: 37} }, Warning, "1.7.28 is not supported upstream with Kubernetes 1.37"},
+		"containerd past its end": {func(f *fixture) { f.h.now = func() time.Time { return time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC) } }, Warning, "end of life on 2026-09-30"},
+
 		"cgroup v1":         {func(f *fixture) { f.cgroupV1("") }, Error, "cgroup v1"},
 		"cgroup v1 allowed": {func(f *fixture) { f.cgroupV1(allowSwap + "failCgroupV1: false\n") }, "", ""},
 	} {

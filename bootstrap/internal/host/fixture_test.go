@@ -42,7 +42,7 @@ func newFixture(t *testing.T, config string) *fixture {
 	// A socket's path is limited to about 100 bytes, and t.TempDir holds the test's name.
 	root, err := os.MkdirTemp("", "host")
 	must(t, err)
-	m := &machine{version: "1.7.24~ds1", units: map[string]systemd.Unit{containerdUnit: {Exists: true}}}
+	m := &machine{version: "1.7.28~ds1", units: map[string]systemd.Unit{containerdUnit: {Exists: true}}}
 	f := &fixture{machine: m, t: t, env: map[string]string{}}
 	t.Cleanup(func() {
 		f.stopContainerd()
@@ -86,6 +86,8 @@ func (f *fixture) cluster(more string) {
 	f.t.Helper()
 	c, _, err := spec.Parse("cluster.yaml", []byte(oneMaster+more))
 	must(f.t, err)
+	// The fixture's containerd is one that upstream supports with this release.
+	c.Kubernetes.Version = spec.Version{Major: 1, Minor: 34, Patch: 3}
 	f.n.Cluster = c
 }
 

@@ -124,18 +124,32 @@ func (h *Host) dumpConfig(ctx context.Context, d daemon) ([]byte, error) {
 }
 
 func (h *Host) containerdRelease(ctx context.Context, d daemon) (criconf.Release, error) {
-	if d.criErr == nil {
-		return criconf.ParseRelease(d.Version)
-	}
-	out, err := h.Run(ctx, d.program(), "--version")
+	version, err := h.containerdVersion(ctx, d)
 	if err != nil {
 		return criconf.Release{}, err
 	}
+	return criconf.ParseRelease(version)
+}
+
+func (h *Host) containerdVersion(ctx context.Context, d daemon) (string, error) {
+	if d.criErr == nil {
+		return d.Version, nil
+	}
+	return h.programVersion(ctx, d.program())
+}
+
+// InstalledContainerd returns the version of the host's containerd program. It asks no service.
+func (h *Host) InstalledContainerd(ctx context.Context) (string, error) {
+	return h.programVersion(ctx, "containerd")
+}
+
+func (h *Host) programVersion(ctx context.Context, program string) (string, error) {
+	out, err := h.Run(ctx, program, "--version")
 	// It prints: containerd PACKAGE VERSION REVISION
 	if field := strings.Fields(string(out)); len(field) > 2 {
-		return criconf.ParseRelease(field[2])
+		return field[2], err
 	}
-	return criconf.ParseRelease(string(out))
+	return string(out), err
 }
 
 // HasContainerd reports whether containerd is installed as a service, or runs.
@@ -219,6 +233,11 @@ func (h *Host) checkRuntime(ctx context.Context, n Needs, r *report) {
 	case !release.AtLeast(1, 6):
 		r.fail(check, fmt.Sprintf("containerd %d.%d is too old", release.Major, release.Minor), installContainerd)
 		return
+	}
+	if version, err := h.containerdVersion(ctx, d); err == nil && n.node() {
+		for _, w := range n.Cluster.ContainerdWarnings(version, h.now()) {
+			r.warn(check, w.Message, w.Hint)
+		}
 	}
 	if d.unit.Disabled {
 		r.mend(check, "containerd does not start at boot", "systemctl enable containerd")

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/images"
 )
 
 const users = `
@@ -67,7 +68,7 @@ func TestTheUsersDocumentsAddAndRemoveNothing(t *testing.T) {
 	if want := []string{"127.0.0.1", "::1", "fd00::1", "localhost", "api.example"}; !slices.Equal(got.APIServer.CertSANs, want) || len(got.APIServer.ExtraVolumes) != 1 {
 		t.Errorf("%+v", got.APIServer)
 	}
-	if !slices.Equal(got.Etcd.External.Endpoints, []string{"https://[fd00::1]:2379"}) || got.ControlPlaneEndpoint != "127.0.0.1:7445" || got.DNS.ImageTag != "v1.12.1" {
+	if !slices.Equal(got.Etcd.External.Endpoints, []string{"https://[fd00::1]:2379"}) || got.ControlPlaneEndpoint != "127.0.0.1:7445" || got.DNS.ImageTag != (images.Release{Kubernetes: images.DefaultKubernetes()}).CoreDNSTag() {
 		t.Errorf("%+v", got)
 	}
 	if !strings.Contains(string(stream), `name: "true"`) || strings.Count(string(stream), "root-dir") != 1 {

@@ -165,6 +165,9 @@ func (r *reader) checkValues(s *Secrets) {
 			r.checkCA(a)
 		}
 	}
+	if _, err := s.First.parse(); err != nil {
+		r.fail("firstVersions", err)
+	}
 	if s.ServiceAccountKey != "" {
 		if _, err := parseSigningKey(s.ServiceAccountKey); err != nil {
 			r.fail("serviceAccountKey", err)

@@ -29,6 +29,8 @@ type Secrets struct {
 	Kubernetes CA     `yaml:"kubernetes,omitempty"`
 	FrontProxy CA     `yaml:"frontProxy,omitempty"`
 	Agent      CA     `yaml:"agent,omitempty"`
+	// First is absent from the secrets of the first release. Versions reads it.
+	First FirstVersions `yaml:"firstVersions,omitempty"`
 	// NextEtcd is set while etcd's CA is being replaced by it. See Phase.
 	NextEtcd CA `yaml:"nextEtcd,omitempty"`
 	// ServiceAccountKey is PEM.
@@ -140,7 +142,7 @@ func (s *Secrets) Fill(name string, p spec.PKI, now time.Time) (recoveryKey stri
 // Part returns what a dedicated etcd host is given: its leaves, the certificates of the two CAs
 // that it must trust, and the credentials of the registries and of the backup store.
 func (s *Secrets) Part(leaves map[string]Pair) *Secrets {
-	part := &Secrets{APIVersion: spec.APIVersion, Kind: secretsKind, Etcd: s.Etcd, Agent: s.Agent,
+	part := &Secrets{APIVersion: spec.APIVersion, Kind: secretsKind, Etcd: s.Etcd, Agent: s.Agent, First: s.First,
 		Registries: maps.Clone(s.Registries), S3: s.S3, Leaves: maps.Clone(leaves)}
 	part.Etcd.Key, part.Agent.Key = "", ""
 	return part

@@ -101,13 +101,13 @@ func TestARerunWaitsOnlyForARestoreThatCanFinish(t *testing.T) {
 func TestASnapshotThatDoesNotFitIsRefused(t *testing.T) {
 	v, stranger := healthy(t, &state.Incarnation{ID: "a"}), healthy(t, nil)
 	const caKey = "/registry/configmaps/kube-system/kube-root-ca.crt"
-	newer := must(state.Encode(member.Record{Cluster: "masters: [{id: 1, address: a}]\nkubernetes: {version: 1.35.0}"}))
+	newer := must(state.Encode(member.Record{Cluster: "masters: [{id: 1, address: a}]\nkubernetes: {version: 1.99.0}"}))
 	ours := []string{caKey, v.self.Secrets.Kubernetes.Cert}
 	for says, pairs := range map[string][]string{
 		"<nil>":                ours,
 		"whose CA is not":      {caKey, stranger.self.Secrets.Kubernetes.Cert},
 		"holds no Kubernetes":  {"a", "b"},
-		"of Kubernetes 1.35.0": slices.Concat(ours, []string{member.RecordKey, string(newer)}),
+		"of Kubernetes 1.99.0": slices.Concat(ours, []string{member.RecordKey, string(newer)}),
 		"can't be decrypted":   slices.Concat(ours, []string{"/registry/secrets/a/b", "k8s:enc:secretbox:v1:key0:data"}),
 	} {
 		c := must(backup.Examine(t.Context(), backup.Opened{Path: snapshottest.Of(t, pairs...)}, t.TempDir(), backup.KeysIn(v.self.Secrets)))

@@ -202,14 +202,15 @@ func (fakeEngine) Close() error                                          { retur
 
 // Run is kubeadm. Like the real one, it trusts a file that it finds, and can die between two.
 func (e fakeEngine) Run(ctx context.Context, c engine.Container, _ io.Writer) (int, error) {
+	release := supply.Release(must(e.root.Self()).Cluster)
 	if skipped := strings.Split(c.Command[len(c.Command)-1], ","); c.Command[0] == "init" && !slices.Contains(skipped, "addon") {
-		return 0, e.set(ctx, "add-ons", kubelet, "lease", "image registry.k8s.io/kube-proxy:v1.34.3")
+		return 0, e.set(ctx, "add-ons", kubelet, "lease", "image "+release.Proxy())
 	}
 	files, needs := []string{kubeadm.KubeletDir + "/config.yaml"}, []string{"program kubeadm", host.StepKubeletUnit, host.StepKernel, "running proxy", "image old-pause"}
 	if c.Command[0] == "join" {
 		files = append(files, kubeadm.KubeletConf, kubeadm.KubeletCert)
 	} else {
-		files, needs = append(files, kubeadm.AdminConf), append(needs, kubeadm.CACert, state.EncryptionFile, "registered", "image registry.k8s.io/kube-apiserver:v1.34.3")
+		files, needs = append(files, kubeadm.AdminConf), append(needs, kubeadm.CACert, state.EncryptionFile, "registered", "image "+release.APIServer())
 		for _, pod := range kubeadm.ControlPlane() {
 			files = append(files, kubeadm.ManifestDir+"/"+pod+".yaml")
 		}

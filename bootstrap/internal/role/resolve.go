@@ -90,6 +90,9 @@ func compareSeeds(ctx context.Context, env Env, opts Options, self state.Self) e
 	}
 	if c != nil {
 		c.KeepAdopted(self.Cluster)
+		if err := c.KeepVersions(self.Cluster.Versions()); err != nil {
+			return err
+		}
 		warnOfDifferences(ctx, c, self.Cluster)
 	}
 	return nil
@@ -120,9 +123,12 @@ func seed(ctx context.Context, env Env, opts Options, self state.Self) (_ state.
 		files.clusterIsOurs = true
 	}
 	if s == nil {
-		if s, err = files.generate(ctx, env, opts, c); err != nil {
-			return self, files, err
-		}
+		s, err = files.generate(ctx, env, opts, c)
+	} else {
+		err = c.KeepVersions(s.Versions())
+	}
+	if err != nil {
+		return self, files, err
 	}
 	if s, err = ownPart(ctx, env, opts, c, s); err != nil {
 		return self, files, err

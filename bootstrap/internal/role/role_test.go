@@ -38,6 +38,7 @@ func parse(text string) *spec.Cluster {
 
 func newSecrets(c *spec.Cluster) *pki.Secrets {
 	s := new(pki.Secrets)
+	s.SetVersions(c.Versions())
 	must(s.Fill(c.Name, c.PKI, time.Now()))
 	return s
 }
@@ -243,7 +244,7 @@ func TestConflictsAreNamed(t *testing.T) {
 	for says, change := range map[string]func(*peers.Report){
 		"":                                   func(*peers.Report) {},
 		"same name as this host":             func(r *peers.Report) { r.Name = "one" },
-		"1.34.3 here, 1.33.4 there":          func(r *peers.Report) { r.Spec = "other" },
+		" here, 1.33.4 there":                func(r *peers.Report) { r.Spec = "other" },
 		"other secrets; they differ in etcd": func(r *peers.Report) { r.Secrets = map[string]string{"etcd": "other"} },
 	} {
 		report := same

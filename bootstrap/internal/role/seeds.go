@@ -83,6 +83,7 @@ func (f *seeds) generate(ctx context.Context, env Env, opts Options, c *spec.Clu
 		}
 	}
 	s, now := new(pki.Secrets), time.Now()
+	s.SetVersions(c.Versions())
 	recovery, err := s.Fill(c.Name, c.PKI, now)
 	if err != nil {
 		return nil, err

@@ -81,6 +81,9 @@ func receive(ctx context.Context, env Env, opts Options, self state.Self, given 
 		return self, err
 	}
 	if given != nil {
+		if err := given.KeepVersions(self.Cluster.Versions()); err != nil {
+			return self, err
+		}
 		if diff := spec.Diff(given, self.Cluster); len(diff) > 0 && response.Config.Generation == 0 {
 			return self, otherFile("the master that took the token", diff)
 		}

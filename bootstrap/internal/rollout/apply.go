@@ -85,6 +85,9 @@ func (a *application) prepare(ctx context.Context, o ApplyOptions) (none Plan, e
 		return none, err
 	}
 	inheritMembers(from, o.Cluster)
+	if err := o.Cluster.KeepVersions(from.Versions()); err != nil {
+		return none, err
+	}
 	secrets, credentials, err := withCredentials(a.self.Secrets, o.Secrets)
 	if err != nil {
 		return none, err

@@ -144,10 +144,11 @@ func TestOnlyARestartOfFewMembersNeedsTheUsersWord(t *testing.T) {
 
 func TestWorkersGetAJobOnlyForWhatTheyActOn(t *testing.T) {
 	under := func(text string) state.Self { return state.Self{Cluster: parse(text), Secrets: new(pki.Secrets)} }
-	behind, master := worker("behind", "v1.34.3"), worker("master", "v1.33.4")
+	current := parse(one).Kubernetes.Version.Tag()
+	behind, master := worker("behind", current), worker("master", "v1.33.4")
 	behind.Annotations = map[string]string{specAnnotation: workerSpec(under(one))}
 	master.Status.Addresses = []corev1.NodeAddress{{Address: "192.0.2.1"}}
-	nodes := []corev1.Node{worker("fresh", "v1.34.3"), behind, worker("old", "v1.33.4-x"), master}
+	nodes := []corev1.Node{worker("fresh", current), behind, worker("old", "v1.33.4-x"), master}
 	for to, want := range map[string]string{
 		three: "behind old",
 		three + "etcd: {extraArgs: {max-wals: 7}}\npki: {leafLifetime: 90d}": "behind old",

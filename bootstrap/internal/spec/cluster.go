@@ -38,6 +38,9 @@ type Cluster struct {
 	Metrics      Metrics             `yaml:"metrics,omitempty"`
 	// Kubeadm holds the documents that follow the first.
 	Kubeadm []Document `yaml:"-"`
+
+	// These are set by Parse for a version that the file leaves out.
+	unnamedKubernetes, unnamedEtcd bool
 }
 
 // Host is a declared master or etcd host.

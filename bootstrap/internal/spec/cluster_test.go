@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"example.com/bootstrap/images"
 )
 
 func TestAccessors(t *testing.T) {
@@ -47,7 +49,7 @@ func TestAccessors(t *testing.T) {
 func TestDiff(t *testing.T) {
 	const kubelet = "\n---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 	a := mustParse(t, "masters: [{id: 1, address: a}, {id: 2, address: b}]\nkubernetes: {endpoint: api, extraSANs: [x, z]}"+kubelet+"maxPods: 50\ncgroupRoot: '/k'")
-	same := mustParse(t, "masters: [{id: 2, address: B}, {id: 1, address: a}]\nkubernetes: {endpoint: 'api:6443', extraSANs: [z, x], version: v1.34.3}"+kubelet+"cgroupRoot: /k\nmaxPods: 50")
+	same := mustParse(t, "masters: [{id: 2, address: B}, {id: 1, address: a}]\nkubernetes: {endpoint: 'api:6443', extraSANs: [z, x], version: v"+images.DefaultKubernetes()+"}"+kubelet+"cgroupRoot: /k\nmaxPods: 50")
 	other := mustParse(t, "masters: [{id: 1, address: a}]\nkubernetes: {endpoint: api, extraSANs: [x, z], version: 1.33.4}"+kubelet+"maxPods: 60\ncgroupRoot: /k")
 	if got := Diff(a, same); len(got) > 0 {
 		t.Errorf("the same cluster differs: %q", got)
@@ -55,7 +57,7 @@ func TestDiff(t *testing.T) {
 	if same.Masters[0].ID != 2 || same.Kubernetes.ExtraSANs[0] != "z" {
 		t.Error("Diff changed its argument")
 	}
-	want := []string{"KubeletConfiguration.maxPods: 50 here, 60 there", "kubernetes.version: 1.34.3 here, 1.33.4 there", "masters[id=2].address: b here, unset there"}
+	want := []string{"KubeletConfiguration.maxPods: 50 here, 60 there", "kubernetes.version: " + images.DefaultKubernetes() + " here, 1.33.4 there", "masters[id=2].address: b here, unset there"}
 	if got := Diff(a, other); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}

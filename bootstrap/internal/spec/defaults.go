@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"path"
 	"strings"
+
+	"example.com/bootstrap/images"
 )
 
 // SetDefaults fills in what is not given, and gives each value its one spelling. It leaves a
@@ -15,12 +17,12 @@ func (c *Cluster) SetDefaults() {
 	setDefault(&c.Name, "kubernetes")
 	setDefault(&c.Image, "bootstrap:latest")
 
-	setDefault(&c.Etcd.Version, defaultEtcd())
+	setDefault(&c.Etcd.Version, DefaultVersions().Etcd)
 	setDefault(&c.Etcd.Run, RunContainer)
 	setDefault(&c.Etcd.DataDir, defaultDataDir)
 
 	k := &c.Kubernetes
-	setDefault(&k.Version, defaultKubernetes())
+	setDefault(&k.Version, DefaultVersions().Kubernetes)
 	setDefault(&k.ImageRepository, "registry.k8s.io")
 	setDefault(&k.DNSDomain, "cluster.local")
 	setDefault(&k.PodSubnet, c.defaultRanges(c.ServiceSubnets(), "10.244.0.0/16", "fd00:10:244::/56"))
@@ -47,8 +49,36 @@ func (p *PKI) SetDefaults() {
 
 const defaultDataDir = "/var/lib/bootstrap/etcd"
 
-func defaultEtcd() Version       { return Version{3, 6, 17} }
-func defaultKubernetes() Version { return Version{1, 34, 3} }
+// Versions are a cluster's versions of Kubernetes and etcd.
+type Versions struct{ Kubernetes, Etcd Version }
+
+// DefaultVersions are those of a new cluster whose file names none.
+func DefaultVersions() Versions {
+	return Versions{tableVersion(images.DefaultKubernetes()), tableVersion(images.DefaultEtcd)}
+}
+
+// Versions returns the cluster's.
+func (c *Cluster) Versions() Versions { return Versions{c.Kubernetes.Version, c.Etcd.Version} }
+
+// NamesVersions reports whether the file that c was read from gives both versions.
+func (c *Cluster) NamesVersions() bool { return !c.unnamedKubernetes && !c.unnamedEtcd }
+
+// KeepVersions puts an existing cluster's versions in place of the defaults, which a later release of
+// bootstrap may have changed. A version that the file names stays. The error is Validate's.
+func (c *Cluster) KeepVersions(existing Versions) error {
+	before := c.Versions()
+	if c.unnamedKubernetes {
+		c.Kubernetes.Version = existing.Kubernetes
+	}
+	if c.unnamedEtcd {
+		c.Etcd.Version = existing.Etcd
+	}
+	if c.Versions() == before {
+		return nil
+	}
+	_, err := c.Validate()
+	return err
+}
 
 func setDefault[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
 

@@ -35,6 +35,7 @@ func Parse(name string, data []byte) (*Cluster, []Problem, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	c.unnamedKubernetes, c.unnamedEtcd = c.Kubernetes.Version.IsZero(), c.Etcd.Version.IsZero()
 	c.SetDefaults()
 	r := c.check()
 	warnings := b.locate(name, b.withoutNoise(r.warnings))

@@ -13,6 +13,7 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"example.com/bootstrap/images"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -68,11 +69,12 @@ func TestDefaults(t *testing.T) {
 		APIVersion: "bootstrap/v1", Name: "kubernetes", Image: "bootstrap:latest",
 		Masters: []Host{{ID: 1, Address: "10.0.0.11"}},
 		Etcd:    Etcd{Version: Version{3, 6, 17}, Run: RunContainer, DataDir: "/var/lib/bootstrap/etcd"},
-		Kubernetes: Kubernetes{Version: Version{1, 34, 3}, ImageRepository: "registry.k8s.io",
+		Kubernetes: Kubernetes{Version: tableVersion(images.DefaultKubernetes()), ImageRepository: "registry.k8s.io",
 			PodSubnet: "10.244.0.0/16", ServiceSubnet: "10.96.0.0/12", DNSDomain: "cluster.local"},
 		Network: Network{Plugin: Flannel},
 		PKI:     PKI{Algorithm: "ecdsa", Size: 256, CALifetime: 87600 * time.Hour, LeafLifetime: 8760 * time.Hour},
 		Backup:  Backup{Every: 6 * time.Hour, Keep: 8, Dir: "/var/lib/bootstrap/snapshots"}, Metrics: Metrics{Listen: "127.0.0.1:7447"},
+		unnamedKubernetes: true, unnamedEtcd: true,
 	}
 	if got, want := fmt.Sprintf("%+v", *mustParse(t, one)), fmt.Sprintf("%+v", want); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)

@@ -103,54 +103,6 @@ func (r *report) checkHosts(c *Cluster) {
 	}
 }
 
-// The minor releases of Kubernetes 1 that are tested. The oldest is the first with kubeadm's v1beta4.
-const (
-	oldestMinor = 31
-	newestMinor = 34
-)
-
-func (r *report) checkVersions(c *Cluster) {
-	k, e := c.Kubernetes.Version, c.Etcd.Version
-	tested := fmt.Sprintf("1.%d to 1.%d are tested; the default is %s", oldestMinor, newestMinor, defaultKubernetes())
-	switch {
-	case !k.AtLeast(1, oldestMinor):
-		r.fail("kubernetes.version", tested, "Kubernetes %s is too old to install", k)
-	case k.Major > 1:
-		r.fail("kubernetes.version", tested, "%s is not a Kubernetes release that bootstrap knows", k)
-	case k.Minor > newestMinor:
-		r.warn("kubernetes.version", tested, "Kubernetes %s is untested", k)
-	}
-	if c.Etcd.External != nil {
-		return
-	}
-	hint := fmt.Sprintf("the default is %s", defaultEtcd())
-	if !k.AtLeast(1, oldestMinor) {
-		// No kubeadm that could install this exists, so etcd is held to the most lenient one.
-		k = Version{1, oldestMinor, 0}
-	}
-	switch least := leastEtcd(k); {
-	case e.Compare(least) < 0:
-		r.fail("etcd.version", hint, "etcd %s is too old to install: kubeadm %s needs %s or later", e, k, least)
-	case e.Major > 3:
-		r.fail("etcd.version", hint, "%s is not an etcd release that kubeadm %s knows", e, k)
-	case e.Minor > defaultEtcd().Minor:
-		r.warn("etcd.version", hint, "etcd %s is untested", e)
-	}
-}
-
-// leastEtcd returns the oldest external etcd that this release of kubeadm accepts.
-// A patch release of each tested minor raised it.
-func leastEtcd(kubernetes Version) Version {
-	raisedAt := map[int]int{31: 14, 32: 10, 33: 6, 34: 2}
-	switch {
-	case kubernetes.Patch >= raisedAt[kubernetes.Minor]:
-		return Version{3, 5, 24}
-	case kubernetes.Minor == 34:
-		return Version{3, 5, 21}
-	}
-	return Version{3, 5, 11}
-}
-
 func (r *report) checkKubernetes(c *Cluster) {
 	k := c.Kubernetes
 	if k.Endpoint != "" {

@@ -137,7 +137,7 @@ func (r *report) checkDocument(c *Cluster, d Document, rules documentRules) {
 		}
 	}
 	unknown := r.fail
-	if c.Kubernetes.Version.AtLeast(1, newestMinor+1) {
+	if c.Kubernetes.Version.untested() {
 		unknown = r.warn // A later kubeadm may have more keys.
 	}
 	var visit func(n *yaml.Node, path string)

@@ -65,7 +65,7 @@ func TestFaults(t *testing.T) {
 		{one + "kubernetes: {version: latest}", "kubernetes.version", "not a version"},
 		{one + "kubernetes: {version: 1.35.0-rc.1}", "kubernetes.version", "suffix"},
 		{one + "kubernetes: {version: 1.30.9}", "kubernetes.version", "too old to install"},
-		{one + "etcd: {version: 3.5.23}", "etcd.version", "kubeadm 1.34.3 needs 3.5.24"},
+		{one + "etcd: {version: 3.5.23}", "etcd.version", "needs 3.5.24"},
 		{one + "etcd: {version: 3.4.13}\nkubernetes: {version: 1.31.4}", "etcd.version", "too old to install"},
 
 		{one + "kubernetes: {endpoint: 'https://api'}", "kubernetes.endpoint", "is a URL"},
@@ -135,7 +135,8 @@ func TestWarnings(t *testing.T) {
 		{"masters: [{id: 1, address: a}, {id: 2, address: b}]\netcd: {hosts: [{id: 1, address: c}]}", ""},
 		{"masters: [{id: 1, address: a}, {id: 2, address: b}]\netcd: {" + external("'https://[fd00::1]:2379'") + "}", ""},
 		{"masters: [{id: 1, address: a}, {id: 2, address: b}, {id: 3, address: c}]\nkubernetes: {endpoint: b}", "master 2"},
-		{one + "kubernetes: {version: 1.35.0}", "untested"},
+		{one + "kubernetes: {version: 1.99.0}", "untested"},
+		{one + "kubernetes: {version: 1.35.0}", ""},
 		{one + "kubernetes: {version: 1.31.4}\netcd: {version: 3.5.15, extraArgs: {enable-v2: false}}", ""},
 		{one + "etcd: {dataDir: /var/lib/etcd/default.etcd}", "kubeadm reset"},
 		{one + "etcd: {dataDir: /var/lib/etcd2}", ""},

@@ -42,6 +42,9 @@ func ParseVersion(text string) (Version, error) {
 // String returns the version as "1.34.3".
 func (v Version) String() string { return fmt.Sprintf("%d.%d.%d", v.Major, v.Minor, v.Patch) }
 
+// Release returns the minor release, as "1.34".
+func (v Version) Release() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+
 // Tag returns the version as "v1.34.3".
 func (v Version) Tag() string { return "v" + v.String() }
 
@@ -73,6 +76,3 @@ func (v *Version) UnmarshalText(text []byte) (err error) {
 	*v, err = ParseVersion(string(text))
 	return err
 }
-
-// Supported reports whether v is a Kubernetes that is recent enough to install or take over.
-func (v Version) Supported() bool { return v.AtLeast(1, oldestMinor) }

@@ -38,7 +38,7 @@ func newFixture(t *testing.T) *fixture {
 		f.mux.ServeHTTP(w, r)
 	}))
 	t.Cleanup(f.server.Close)
-	c := &spec.Cluster{}
+	c := &spec.Cluster{Kubernetes: spec.Kubernetes{Version: spec.Version{Major: 1, Minor: 34, Patch: 3}}}
 	c.Kubernetes.Version = spec.Version{Major: 1, Minor: 34, Patch: 3}
 	c.SetDefaults()
 	c.Kubernetes.ImageRepository, c.BinaryMirror = f.server.Listener.Addr().String(), f.server.URL+"/release/"

@@ -30,7 +30,7 @@ func layer(t *testing.T, ref string) []byte { return at.Tar(t, "bootstrap", "pro
 
 // offline returns options with an archive that holds all of the cluster's images.
 func offline(t *testing.T, repository, arch string) Options {
-	c := &spec.Cluster{}
+	c := &spec.Cluster{Kubernetes: spec.Kubernetes{Version: spec.Version{Major: 1, Minor: 34, Patch: 3}}}
 	c.Kubernetes.Version, c.Kubernetes.ImageRepository = spec.Version{Major: 1, Minor: 34, Patch: 3}, repository
 	c.SetDefaults()
 	c.Bundle.ExtraImages = []string{repository + "/app:1", repository + "/cni:1"}
