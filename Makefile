@@ -54,8 +54,9 @@ unit:
 e2e: build
 	go test -tags e2e -p 1 -v -count 1 -timeout 60m -run '$(RUN)' ./e2e/...
 
+# PART=2/4 runs the second of four parts. RESUME=HEAD leaves out what has passed on that commit or a later one.
 e2e-full: build
-	go test -tags e2e,full -p 1 -v -count 1 -timeout 6h -run '$(RUN)' ./e2e/...
+	go run ./e2e/suite --run '$(RUN)' --part '$(or $(PART),1/1)' --resume '$(RESUME)'
 
 test: lint unit e2e
 
