@@ -17,7 +17,7 @@ import (
 )
 
 // scenarioBound ends a scenario that hangs, and waitBound one wait within it. Neither measures speed.
-const scenarioBound = 30 * time.Minute
+const scenarioBound = time.Hour
 
 var waitBound = flag.Duration("wait-bound", 5*time.Minute, "give up any one wait after this long")
 

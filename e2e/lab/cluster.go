@@ -20,7 +20,7 @@ import (
 // TestImage is in the bundle of every ClusterFile. It is a busybox; run it with imagePullPolicy Never.
 const TestImage = parts.TestImage
 
-// KubeadmDocuments end every lab's cluster file. They let a node run in a container that may lack
+// KubeadmDocuments end the cluster file of a lab of containers. They let a node run in a container that may lack
 // CAP_SYS_RESOURCE and that shares its cgroup version, disk, swap and connection table with the real machine.
 const KubeadmDocuments = `---
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -69,6 +69,9 @@ type Cluster struct {
 	Bundle struct {
 		ExtraImages []string `yaml:"extraImages"`
 	} `yaml:"bundle"`
+
+	// virtual is true if the masters are virtual machines.
+	virtual bool
 }
 
 // Member is a declared master or etcd host.
@@ -83,6 +86,7 @@ func (l *Lab) Cluster() Cluster {
 	c := Cluster{APIVersion: "bootstrap/v1", Name: "lab"}
 	for _, h := range l.Hosts(Master) {
 		c.Masters = append(c.Masters, Member{h.ID(), h.Address()})
+		c.virtual = h.Virtual
 	}
 	for _, h := range l.Hosts(Etcd) {
 		c.Etcd.Hosts = append(c.Etcd.Hosts, Member{h.ID(), h.Address()})
@@ -99,13 +103,16 @@ func (l *Lab) Cluster() Cluster {
 	return c
 }
 
-// File returns the cluster file, with KubeadmDocuments.
+// File returns the cluster file, with KubeadmDocuments unless it is for virtual machines.
 func (c Cluster) File() []byte {
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
 	if err := errors.Join(encoder.Encode(c), encoder.Close()); err != nil {
 		panic(err) // The type holds only strings and numbers.
+	}
+	if c.virtual {
+		return text.Bytes()
 	}
 	return append(text.Bytes(), KubeadmDocuments...)
 }

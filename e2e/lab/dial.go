@@ -101,7 +101,7 @@ func (l *Lab) ensureRelay(ctx context.Context) (string, error) {
 		return relay, err
 	}
 	if state == "" {
-		image, err := l.hostImage(ctx, false)
+		image, err := l.hostImage(ctx, HostSpec{})
 		if err != nil {
 			return "", err
 		}

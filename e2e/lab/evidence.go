@@ -32,7 +32,7 @@ kubectl --request-timeout 5s get nodes,pods,events --all-namespaces --output wid
 }
 
 // Evidence saves every host's journal, container logs and state under dir/HOST. Of a host that is
-// off it saves the console and a tar file of /var/log. It works after ctx has ended.
+// off it saves the console, and a container's /var/log as a tar file. It works after ctx has ended.
 func (l *Lab) Evidence(ctx context.Context, dir string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
 	defer cancel()
@@ -49,7 +49,7 @@ func (h *Host) saveEvidence(ctx context.Context, dir string) error {
 		return err
 	}
 	running, err := h.Running(ctx)
-	if err != nil {
+	if err != nil || !running && h.Virtual {
 		return err
 	}
 	if !running {

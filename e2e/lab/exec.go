@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"example.com/bootstrap/e2e/lab/internal/tool"
@@ -41,18 +42,28 @@ func (r Result) Err() error {
 // Command returns a process of this machine that runs args in the host, for a caller that wires up
 // the streams itself. Its standard input is passed on.
 func (h *Host) Command(ctx context.Context, terminal bool, args ...string) *exec.Cmd {
-	flags := []string{"exec", "--interactive", fmt.Sprint("--tty=", terminal), h.container()}
-	return h.lab.engine.command(ctx, append(flags, args...)...)
+	return h.command(ctx, true, terminal, args)
 }
+
+func (h *Host) command(ctx context.Context, input, terminal bool, args []string) *exec.Cmd {
+	line := []string{"exec", fmt.Sprint("--interactive=", input), fmt.Sprint("--tty=", terminal), h.container()}
+	if h.Virtual {
+		line = append(line, "bash", scriptDir+"guest.sh")
+	}
+	return h.lab.engine.command(ctx, append(line, args...)...)
+}
+
+// unreachable is the status of a command that did not get to a virtual machine, or lost it.
+const unreachable = 255
 
 // Exec runs a command. Its error means that the command could not be run or that ctx ended first,
 // which leaves the command running. A command that fails is a Result.
 func (h *Host) Exec(ctx context.Context, c Cmd) (Result, error) {
-	args := []string{"exec", fmt.Sprint("--interactive=", c.Stdin != nil)}
-	for _, pair := range c.Env {
-		args = append(args, "--env", pair)
+	args := c.Args
+	if len(c.Env) > 0 {
+		args = slices.Concat([]string{"env"}, c.Env, args)
 	}
-	cmd := h.lab.engine.command(ctx, append(append(args, h.container()), c.Args...)...)
+	cmd := h.command(ctx, c.Stdin != nil, false, args)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, tee(&stdout, c.Stdout), tee(&stderr, c.Stderr)
 	err := cmd.Run()
@@ -62,6 +73,8 @@ func (h *Host) Exec(ctx context.Context, c Cmd) (Result, error) {
 		return result, nil
 	case ctx.Err() != nil:
 		err = ctx.Err()
+	case h.Virtual && result.Code == unreachable:
+		err = fmt.Errorf("the virtual machine does not answer: %s", tool.Tail(result.Stderr))
 	case errors.As(err, new(*exec.ExitError)):
 		// The docker command's own failures look like the command's.
 		if !strings.HasPrefix(result.Stderr, "Error") {

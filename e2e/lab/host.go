@@ -4,16 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
-
-	"example.com/bootstrap/e2e/lab/internal/tool"
-	"example.com/bootstrap/e2e/lab/parts"
 )
 
-// Host is one machine of a lab.
+// Host is one machine of a lab. It is a container, or a virtual machine that runs in one.
 type Host struct {
 	HostSpec
 	lab *Lab
@@ -53,32 +48,11 @@ func (h *Host) PowerOn(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("power on %s: %w", h.Name, err)
 	}
-	return h.awaitBoot(ctx)
+	return h.awaitBoot(ctx, "")
 }
 
-// awaitScript waits for a unit's first start to end. It doesn't mind a unit that fails or is gone,
-// since a scenario may have broken it on purpose.
-const awaitScript = `until systemctl is-active --quiet basic.target 2>/dev/null; do sleep 0.2; done
-while [ -n "$(systemctl list-jobs --no-legend dbus.service containerd.service docker.service)" ]; do sleep 0.2; done`
-
-func (h *Host) awaitBoot(ctx context.Context) error {
-	bounded, cancel := context.WithTimeout(ctx, 5*time.Minute)
-	defer cancel()
-	if _, err := h.Sh(bounded, awaitScript); err != nil {
-		return fmt.Errorf("boot %s: %w\nits console:\n%s", h.Name, err, tool.Tail(h.console(ctx)))
-	}
-	return nil
-}
-
-func (h *Host) console(ctx context.Context) string {
-	out, err := tool.Output(h.lab.engine.command(ctx, "logs", h.container()))
-	if err != nil {
-		return err.Error()
-	}
-	return out
-}
-
-// PowerOff kills every process of the host at once. Its disk stays.
+// PowerOff kills every process of the host at once. Its disk stays, but a virtual machine loses what
+// it had not written there yet.
 func (h *Host) PowerOff(ctx context.Context) error {
 	if running, err := h.Running(ctx); err != nil || !running {
 		return err
@@ -108,102 +82,6 @@ func (h *Host) Wipe(ctx context.Context) error {
 	return h.PowerOn(ctx)
 }
 
-func (h *Host) create(ctx context.Context) error {
-	l, t := h.lab, h.lab.Topology()
-	image, err := l.hostImage(ctx, h.CloudInit)
-	if err != nil {
-		return err
-	}
-	if err := l.ensureNetwork(ctx, firstNetwork); err != nil {
-		return err
-	}
-	args := []string{
-		"create", "--name", h.container(), "--hostname", h.Name, "--label", label, "--tty",
-		// This is --privileged for a machine that lacks CAP_SYS_RESOURCE, less the real devices.
-		"--cap-add", "ALL", "--cap-drop", "SYS_RESOURCE", "--device-cgroup-rule", "a *:* rwm",
-		"--security-opt", "seccomp=" + l.path("seccomp.json"), "--security-opt", "apparmor=unconfined",
-		"--security-opt", "systempaths=unconfined", "--security-opt", "label=disable", "--cgroupns", "private",
-		"--tmpfs", "/run:exec,mode=755", "--tmpfs", "/tmp:exec,mode=1777", "--volume", "/var",
-		"--volume", l.path("share") + ":" + ShareDir + ":ro",
-		"--network", firstNetwork.name(), "--network-alias", h.Name, "--dns-search", ".",
-		"--env", "LAB_KIND=" + string(h.Kind), "--env", "LAB_FAMILY=" + string(t.Family),
-		"--env", "LAB_GATEWAY4=" + firstNetwork.ipv4(gatewayNumber).String(),
-		"--env", "LAB_GATEWAY6=" + firstNetwork.ipv6(gatewayNumber).String(),
-	}
-	args = append(args, addressFlags(firstNetwork, t.Family, h.number())...)
-	if h.Kind != NoRuntime && !h.DebianContainerd {
-		dir, err := l.shareContainerd(ctx)
-		if err != nil {
-			return err
-		}
-		args = append(args, "--env", "LAB_CONTAINERD="+dir)
-	}
-	if !t.Online {
-		// Docker's resolver then asks the host itself for other names, and is refused at once.
-		args = append(args, "--dns", "127.0.0.1")
-	}
-	for dir, size := range h.Tmpfs {
-		args = append(args, "--tmpfs", fmt.Sprintf("%s:exec,mode=755,size=%d", dir, size))
-	}
-	if err := l.engine.run(ctx, append(args, image, "/bin/bash", ShareDir+"/boot")...); err != nil {
-		return err
-	}
-	if !h.SecondNetwork {
-		return nil
-	}
-	return l.connectSecond(ctx, h.container(), h.number())
-}
-
-// shareContainerd returns the directory in which hosts find the programs of containerd 2.
-func (l *Lab) shareContainerd(ctx context.Context) (string, error) {
-	const name = "containerd-" + parts.ContainerdVersion
-	dir, err := l.Parts.Containerd(ctx)
-	if err != nil {
-		return "", err
-	}
-	if err := os.MkdirAll(l.path("share", name), 0o755); err != nil {
-		return "", err
-	}
-	for _, program := range parts.ContainerdPrograms() {
-		if _, err := l.Share(filepath.Join(dir, program), name+"/"+program); err != nil {
-			return "", err
-		}
-	}
-	return ShareDir + "/" + name, nil
-}
-
-func (l *Lab) ensureNetwork(ctx context.Context, n network) error {
-	defer l.exclusive(n.name())()
-	return l.engine.ensureNetwork(ctx, n, l.Topology())
-}
-
-func (l *Lab) connectSecond(ctx context.Context, container string, number int) error {
-	if err := l.ensureNetwork(ctx, secondNetwork); err != nil {
-		return err
-	}
-	args := append([]string{"network", "connect"}, addressFlags(secondNetwork, l.Topology().Family, number)...)
-	return l.engine.run(ctx, append(args, secondNetwork.name(), container)...)
-}
-
-// hostImage returns the name of the hosts' image, which it puts in the engine if need be.
-func (l *Lab) hostImage(ctx context.Context, cloudInit bool) (string, error) {
-	defer l.exclusive("host image")()
-	var extra []string
-	if cloudInit {
-		extra = []string{"cloud-init"}
-	}
-	rootfs, err := l.Parts.RootFS(ctx, extra...)
-	if err != nil {
-		return "", err
-	}
-	image := label + "-host:" + parts.Key(rootfs)
-	if ids, err := l.engine.words(ctx, "image", "ls", "--quiet", image); err != nil || len(ids) > 0 {
-		return image, err
-	}
-	l.log.printf("importing the host image")
-	return image, l.engine.run(ctx, "import", "--change", "LABEL "+label+"=host", rootfs, image)
-}
-
 // BootWithUserData restarts a CloudInit host as a new instance with that user data. It does not wait
 // for cloud-init; `cloud-init status --wait` does.
 func (h *Host) BootWithUserData(ctx context.Context, userData []byte) error {
@@ -218,10 +96,7 @@ func (h *Host) BootWithUserData(ctx context.Context, userData []byte) error {
 	if err := h.WriteFile(ctx, seed+"meta-data", metaData, 0o600); err != nil {
 		return err
 	}
-	if err := h.PowerOff(ctx); err != nil {
-		return err
-	}
-	return h.PowerOn(ctx)
+	return h.Reboot(ctx)
 }
 
 // Partition drops all packets between the host and peers, or all other hosts if none is given, until

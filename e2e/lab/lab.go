@@ -1,12 +1,13 @@
-// Package lab runs real hosts, each a container with systemd and a container runtime, and drives
-// them through the product's public commands. It is behind bin/lab and the end-to-end scenarios.
+// Package lab runs real hosts, each a container or a virtual machine with systemd and a container
+// runtime, and drives them through the product's public commands.
+// It is behind bin/lab and the end-to-end scenarios.
 //
 // A machine has one lab; see Acquire. Its state is in the user's cache directory.
 package lab
 
 import (
 	"context"
-	_ "embed" // for the hosts' boot script and system call filter
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,9 +25,12 @@ import (
 // ShareDir is where every host sees, read-only, the files that the lab shares.
 const ShareDir = "/mnt/lab"
 
+// scriptDir is where hosts see the lab's scripts.
+const scriptDir = ShareDir + "/scripts/"
+
 var (
-	//go:embed boot.sh
-	bootScript []byte
+	//go:embed scripts
+	scripts embed.FS
 	//go:embed seccomp.json
 	seccompProfile []byte
 )
@@ -131,7 +135,7 @@ func create(ctx context.Context, r record, log io.Writer) (*Lab, error) {
 		return nil, err
 	}
 	err = errors.Join(
-		os.WriteFile(l.path("share", "boot"), bootScript, 0o755),
+		os.CopyFS(l.path("share"), scripts),
 		os.WriteFile(l.path("seccomp.json"), seccompProfile, 0o644),
 		l.save(),
 	)

@@ -21,7 +21,7 @@ func TestLabOnAUsersEngine(t *testing.T) {
 	front := filepath.Join(t.TempDir(), "lab")
 	check(t, tool.Run(exec.CommandContext(ctx, "go", "build", "-o", front, "../../cmd/lab")))
 	outer := start(t, Topology{Hosts: Hosts("worker1")})
-	base, err := outer.hostImage(ctx, false)
+	base, err := outer.hostImage(ctx, HostSpec{})
 	check(t, err)
 	if outer.engine.private != "" {
 		t.Setenv("DOCKER_HOST", "unix://"+outer.engine.private.path("docker.sock"))

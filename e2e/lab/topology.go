@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"example.com/bootstrap/e2e/lab/parts"
+	"example.com/bootstrap/images"
 )
 
 // Topology describes a lab. Only Hosts is required.
@@ -27,7 +27,9 @@ type HostSpec struct {
 	Name string
 	// Kind alternates when left out: odd masters and etcd hosts, and even workers, have Docker.
 	Kind Kind
-	// DebianContainerd keeps the containerd 1.7 of Debian's package, in place of parts.ContainerdVersion.
+	// Virtual makes the host a virtual machine with Debian's kernel. It has one IPv4 network card.
+	Virtual bool
+	// DebianContainerd keeps the containerd 1.7 of Debian's package, in place of images.DefaultContainerd.
 	DebianContainerd bool
 	// SecondNetwork adds a network card. The default route stays on the first.
 	SecondNetwork bool
@@ -95,8 +97,8 @@ func (s HostSpec) number() int {
 // complete returns t with its defaults, or all that is wrong with it.
 func (t Topology) complete() (Topology, error) {
 	t.Family = cmp.Or(t.Family, IPv4)
-	t.Kubernetes = cmp.Or(t.Kubernetes, parts.DefaultKubernetes)
-	t.Etcd = cmp.Or(t.Etcd, parts.DefaultEtcd)
+	t.Kubernetes = cmp.Or(t.Kubernetes, images.DefaultKubernetes())
+	t.Etcd = cmp.Or(t.Etcd, images.DefaultEtcd)
 	var errs []error
 	if t.Family != IPv4 && t.Family != IPv6 && t.Family != DualStack {
 		errs = append(errs, fmt.Errorf("address family %q is not ipv4, ipv6 or dual", t.Family))
@@ -114,6 +116,9 @@ func (t Topology) complete() (Topology, error) {
 			errs = append(errs, fmt.Errorf("host %s is there twice", h.Name))
 		}
 		seen[h.Name] = true
+		if h.Virtual && (t.Family != IPv4 || h.SecondNetwork || len(h.Tmpfs) > 0) {
+			errs = append(errs, fmt.Errorf("host %s: a virtual machine has no IPv6, second network or small disks", h.Name))
+		}
 		switch h.Kind {
 		case Docker, Containerd, NoRuntime:
 		case "":

@@ -43,8 +43,8 @@ type contents struct {
 func (c contents) release() images.Release {
 	return images.Release{
 		Repository:    c.Kubernetes.ImageRepository,
-		Kubernetes:    strings.TrimPrefix(cmp.Or(c.Kubernetes.Version, DefaultKubernetes), "v"),
-		Etcd:          strings.TrimPrefix(cmp.Or(c.Etcd.Version, DefaultEtcd), "v"),
+		Kubernetes:    strings.TrimPrefix(cmp.Or(c.Kubernetes.Version, images.DefaultKubernetes()), "v"),
+		Etcd:          strings.TrimPrefix(cmp.Or(c.Etcd.Version, images.DefaultEtcd), "v"),
 		DNSRepository: c.DNS.ImageRepository, DNSTag: c.DNS.ImageTag,
 	}
 }

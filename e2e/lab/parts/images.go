@@ -151,7 +151,7 @@ func (s *Store) kubernetesArchives(ctx context.Context, release images.Release) 
 	if err != nil {
 		return nil, err
 	}
-	pause, err := s.pause(ctx)
+	pause, err := s.Own(ctx, "pause")
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/mod/semver"
 
 	"example.com/bootstrap/e2e/lab/internal/tool"
+	"example.com/bootstrap/images"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -28,7 +29,7 @@ var etcdVersion = regexp.MustCompile(`^3\.(\d+)\.\d+$`)
 func (s *Store) etcd(ctx context.Context, version, goos string) (string, error) {
 	match := etcdVersion.FindStringSubmatch(version)
 	if match == nil {
-		return "", fault.New(fmt.Sprintf("%q is not an etcd version", version), "spell it like "+DefaultEtcd)
+		return "", fault.New(fmt.Sprintf("%q is not an etcd version", version), "spell it like "+images.DefaultEtcd)
 	}
 	if minor, err := strconv.Atoi(match[1]); err == nil && minor < 5 {
 		return s.conda(ctx, "etcd", version, []string{"etcd"}, []string{"etcd", "etcdctl"})
@@ -55,18 +56,15 @@ func (s *Store) CoreDNS(ctx context.Context, tag string) (string, error) {
 	})
 }
 
-// ContainerdVersion is the containerd of a host that does not keep Debian's.
-const ContainerdVersion = "2.3.8"
-
 // ContainerdPrograms names containerd, its shim and its client.
 func ContainerdPrograms() []string { return []string{"containerd", "containerd-shim-runc-v2", "ctr"} }
 
-// Containerd returns a directory with ContainerdPrograms, for Linux.
+// Containerd returns a directory with ContainerdPrograms of the release that bundles carry, for Linux.
 func (s *Store) Containerd(ctx context.Context) (string, error) {
 	const module = "github.com/containerd/containerd/v2"
 	p := pinned{
-		folder: "containerd", version: ContainerdVersion, goos: "linux", modules: []string{module},
-		tags: "no_btrfs", ldflags: " -X " + module + "/version.Version=v" + ContainerdVersion,
+		folder: "containerd", version: images.DefaultContainerd, goos: "linux", modules: []string{module},
+		tags: "no_btrfs", ldflags: " -X " + module + "/version.Version=v" + images.DefaultContainerd,
 	}
 	for _, name := range ContainerdPrograms() {
 		p.programs = append(p.programs, program{name, module + "/cmd/" + name})
@@ -74,8 +72,9 @@ func (s *Store) Containerd(ctx context.Context) (string, error) {
 	return s.goTools(ctx, p)
 }
 
-func (s *Store) pause(ctx context.Context) (string, error) {
-	src, err := s.source("e2e", "parts", "pause")
+// Own returns a directory with the lab's own program of that name under e2e/parts, for Linux.
+func (s *Store) Own(ctx context.Context, name string) (string, error) {
+	src, err := s.source("e2e", "parts", name)
 	if err != nil {
 		return "", err
 	}
@@ -83,8 +82,8 @@ func (s *Store) pause(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return s.cached(ctx, "pause", []string{sum, s.Arch}, func(dir string) error {
-		return s.goBuild(ctx, src, "linux", "", filepath.Join(dir, "pause"), ".")
+	return s.cached(ctx, name, []string{sum, s.Arch}, func(dir string) error {
+		return s.goBuild(ctx, src, "linux", "", filepath.Join(dir, name), ".")
 	})
 }
 

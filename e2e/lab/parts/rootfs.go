@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"example.com/bootstrap/e2e/lab/internal/tool"
+	"example.com/bootstrap/internal/fault"
 )
 
 const suite = "trixie"
@@ -23,12 +24,29 @@ var hostPackages = []string{
 
 // RootFS returns a tar file of a host's root file system, with the extra Debian packages.
 func (s *Store) RootFS(ctx context.Context, extra ...string) (string, error) {
+	return s.rootFS(ctx, strings.Join(append([]string{"host"}, extra...), "-"), extra)
+}
+
+// virtualPackages are what a server has beyond a container, and the emulator that runs it.
+var virtualPackages = []string{
+	"linux-image-amd64", "initramfs-tools", "zstd", "udev", "apparmor", "systemd-resolved", "systemd-zram-generator",
+	"ufw", "openssh-server", "openssh-client", "e2fsprogs", "qemu-system-x86",
+}
+
+// VirtualRootFS is RootFS for a virtual machine, and for the container that runs it.
+func (s *Store) VirtualRootFS(ctx context.Context, extra string) (string, error) {
+	if s.Arch != "amd64" {
+		return "", fault.New("the lab has virtual machines only on amd64", "run this scenario on an amd64 machine")
+	}
+	return s.rootFS(ctx, "virtual-"+extra, slices.Concat(virtualPackages, []string{extra}))
+}
+
+func (s *Store) rootFS(ctx context.Context, name string, extra []string) (string, error) {
 	packages := slices.Concat(hostPackages, extra)
 	origin, build := suite, s.debootstrap
 	if s.Source == Upstream {
 		origin, build = s.BaseImage, s.installInImage
 	}
-	name := strings.Join(append([]string{"host"}, extra...), "-")
 	dir, err := s.cached(ctx, name, append([]string{origin, s.Arch}, packages...), func(dir string) error {
 		return build(ctx, packages, filepath.Join(dir, "rootfs.tar"))
 	})

@@ -19,12 +19,6 @@ import (
 	"example.com/bootstrap/internal/fault"
 )
 
-// The versions that a lab has unless it asks for others.
-const (
-	DefaultKubernetes = "1.37.3"
-	DefaultEtcd       = "3.6.17"
-)
-
 // Source says where the parts come from.
 type Source string
 

@@ -59,7 +59,7 @@ func TestUpstreamBundleComesFromMirrors(t *testing.T) {
 		file, isSum := strings.CutSuffix(r.URL.Path, ".sha256")
 		content := "a stand-in for " + path.Base(file)
 		switch {
-		case !strings.HasSuffix(path.Dir(file), "/v"+DefaultKubernetes+"/bin/linux/"+users.Arch):
+		case !strings.HasSuffix(path.Dir(file), "/v"+images.DefaultKubernetes()+"/bin/linux/"+users.Arch):
 			http.NotFound(w, r)
 		case isSum:
 			_, _ = fmt.Fprintf(w, "%x", sha256.Sum256([]byte(content)))
@@ -68,7 +68,7 @@ func TestUpstreamBundleComesFromMirrors(t *testing.T) {
 		}
 	}))
 
-	r := images.Release{Repository: origin.Listener.Addr().String(), Kubernetes: DefaultKubernetes, Etcd: DefaultEtcd}
+	r := images.Release{Repository: origin.Listener.Addr().String(), Kubernetes: images.DefaultKubernetes(), Etcd: images.DefaultEtcd}
 	want := map[string]string{}
 	for _, ref := range []string{r.APIServer(), r.ControllerManager(), r.Scheduler(), r.Proxy(), r.CoreDNS(), r.Pause(), r.EtcdImage()} {
 		image := must(random.Image(1024, 1))(t)
