@@ -24,14 +24,16 @@ bin/bootstrap:
 bin/lab:
 	go build -ldflags "-s -w" -o $@ ./cmd/lab
 
+# ARCH is the servers' architecture, amd64 or arm64. With it the file is bin/bootstrap-ARCH.tar.
 image: bin/lab
-	bin/lab image bin/bootstrap.tar
+	bin/lab image --arch '$(ARCH)' 'bin/bootstrap$(if $(ARCH),-$(ARCH)).tar'
 
 # PLATFORMS narrows it, as in `make release PLATFORMS=linux/arm64`.
 release:
 	go run ./cmd/release --version '$(VERSION)' --out dist $(PLATFORMS)
 
-up: build
+# The lab checks this machine first, and then builds the product.
+up: bin/lab
 	bin/lab up
 
 down: bin/lab
