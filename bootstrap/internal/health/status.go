@@ -85,6 +85,8 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 		err := role.NodeWorks(ctx, role.Local().Network, self)
 		if err != nil {
 			s.problem("run `bootstrap doctor`", "node %s does not work: %v", self.Host.Name, err)
+		} else {
+			s.judgeDNS(role.DNSServes(ctx, role.Local().Network, self))
 		}
 		n := Node{Name: self.Host.Name, Role: spec.Worker, Address: self.Host.Address.String(), Version: self.Cluster.Kubernetes.Version.Tag(), Ready: err == nil}
 		if version, err := host.New().InstalledContainerd(ctx); err == nil {
@@ -121,6 +123,7 @@ func Look(ctx context.Context, self state.Self) (*Status, error) {
 	s.judgeAdoption(ctx, self, reports)
 	s.listNodes(ctx, servers)
 	s.judgeVersions(self.Cluster, time.Now())
+	s.judgeSystemPods(ctx, servers)
 	ledger, err := self.Root.Ledger()
 	s.judgeTokens(ledger, time.Now())
 	return s, err

@@ -20,15 +20,15 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 )
 
-// twoGroups fakes the API groups that joins use. The whole fake clientset takes a minute to compile.
-type twoGroups struct {
+// fewGroups fakes the API groups that this package uses. The whole fake clientset takes a minute to compile.
+type fewGroups struct {
 	kubernetes.Interface
 	fake *clienttesting.Fake
 }
 
-func (g twoGroups) CoreV1() core.CoreV1Interface { return &fakecore.FakeCoreV1{Fake: g.fake} }
+func (g fewGroups) CoreV1() core.CoreV1Interface { return &fakecore.FakeCoreV1{Fake: g.fake} }
 
-func (g twoGroups) CoordinationV1() coordination.CoordinationV1Interface {
+func (g fewGroups) CoordinationV1() coordination.CoordinationV1Interface {
 	return &fakecoordination.FakeCoordinationV1{Fake: g.fake}
 }
 
@@ -40,7 +40,7 @@ func holding(t *testing.T, objects ...runtime.Object) *Client {
 		}
 	}
 	fake.AddReactor("*", "*", clienttesting.ObjectReaction(tracker))
-	return &Client{Interface: twoGroups{fake: fake}}
+	return &Client{Interface: fewGroups{fake: fake}}
 }
 
 func TestAdmit(t *testing.T) {

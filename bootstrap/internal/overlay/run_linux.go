@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -45,6 +46,13 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	group, running := errgroup.WithContext(ctx)
+	// Later starts leave the kernel's table of connections alone: on a busy node it is costly to list.
+	if service := net.ParseIP(os.Getenv(apiServiceVar)); service != nil && justBooted() {
+		group.Go(func() error {
+			freeEarlyDials(running, service, log)
+			return nil
+		})
+	}
 	assigned := make(chan *corev1.Node, 1)
 	group.Go(func() error {
 		return followNode(running, source, func(node *corev1.Node) { assigned <- node })

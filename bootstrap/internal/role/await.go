@@ -60,13 +60,9 @@ type nodeProbe struct {
 	pair    string
 }
 
-func (p *nodeProbe) check(ctx context.Context) error {
+func (p *nodeProbe) connect() error {
 	self := p.self
 	pair, err := os.ReadFile(self.Root.Path(kubeadm.KubeletCert))
-	if err != nil {
-		return err
-	}
-	machineID, err := os.ReadFile(self.Root.Path("/etc/machine-id"))
 	if err != nil {
 		return err
 	}
@@ -76,6 +72,18 @@ func (p *nodeProbe) check(ctx context.Context) error {
 			return err
 		}
 		p.api, p.pair = api, string(pair)
+	}
+	return nil
+}
+
+func (p *nodeProbe) check(ctx context.Context) error {
+	if err := p.connect(); err != nil {
+		return err
+	}
+	self := p.self
+	machineID, err := os.ReadFile(self.Root.Path("/etc/machine-id"))
+	if err != nil {
+		return err
 	}
 	want := kube.Expect{MachineID: strings.TrimSpace(string(machineID)), Ready: self.Cluster.Network.Plugin != spec.None}
 	if !kubeadm.Skips(self.Cluster, "addon/kube-proxy") {

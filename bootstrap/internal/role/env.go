@@ -122,6 +122,9 @@ type API interface {
 	Annotate(ctx context.Context, node, key, value string) error
 	MarkMaster(ctx context.Context, node string, taints []corev1.Taint) error
 	NodeWorks(ctx context.Context, name string, want kube.Expect) error
+	DNSWorks(context.Context) error
+	DNSServes(context.Context) error
+	ControlPlaneCrashes(context.Context) ([]kube.Crash, error)
 	Admit(ctx context.Context, name string, address netip.Addr, master bool, now time.Time) (string, error)
 }
 

@@ -43,6 +43,9 @@ type world struct {
 	findings   []host.Finding
 	// unreachable, if set, takes the bundle away and is what the network answers.
 	unreachable error
+	// dns and crashes are what the API says of the system's pods.
+	dns     error
+	crashes []kube.Crash
 
 	mu    sync.Mutex
 	facts map[string]bool

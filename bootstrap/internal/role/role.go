@@ -76,6 +76,8 @@ type run struct {
 	project *workload.Project
 	needs   host.Needs
 	doubt   doubt
+	// commanded is set for a role command, and not for a change that is rolled out.
+	commanded bool
 
 	mu   sync.Mutex
 	self state.Self
@@ -93,7 +95,7 @@ func Run(ctx context.Context, env Env, opts Options) (*Result, error) {
 	}
 	self, files, err := resolve(ctx, env, opts)
 	for err == nil {
-		r := &run{Env: env, opts: opts, self: self, seeds: files}
+		r := &run{Env: env, opts: opts, self: self, seeds: files, commanded: true}
 		var result *Result
 		if result, err = r.attempt(ctx); !errors.Is(err, errSuperseded) {
 			return result, err

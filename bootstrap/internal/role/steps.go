@@ -59,6 +59,9 @@ func (r *run) steps() []plan.Step {
 	works := last
 	if self.Host.Role != spec.EtcdRole {
 		steps, last, imported, works = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "dns-image", "node"
+		if r.commanded {
+			steps = append(steps, plan.Step{Name: "dns", Do: r.awaitCluster}.After(works))
+		}
 	}
 	// Upkeep would turn to the network if it started before the bundle is kept.
 	upkeep := r.Machine.UpkeepUnit(state.BinDir).After("bundle", "binary", imported)
