@@ -27,8 +27,15 @@ func TestRenderedMembers(t *testing.T) {
 			c := s.etcdHostsFile()
 			c.Etcd.Run = f.run
 			d := s.desk(string(c.File()))
-			equip := func(h *lab.Host) {
+			ship := func(h *lab.Host) {
 				d.ship(h, f.format)
+				if f.format == "compose" {
+					// These hosts lack CAP_SYS_RESOURCE, and the docs say what to do then.
+					s.sh(h, `grep -q 'oom_score_adj: -999' "$1"; sed -i /oom_score_adj/d "$1"`, "/etc/bootstrap/compose.yaml")
+				}
+			}
+			equip := func(h *lab.Host) {
+				ship(h)
 				s.installEtcd(h, "/usr/local/bin")
 				if f.format == "compose" {
 					archive, err := s.lab.Parts.EtcdImageArchive(s.ctx, c.Etcd.Version, "registry.k8s.io/etcd:"+c.Etcd.Version+"-0")
@@ -76,7 +83,7 @@ func TestRenderedMembers(t *testing.T) {
 				s.sh(two, memberEtcdctl+"ctl put kept yes")
 			})
 			s.step("ShippedAgainAndRebooted", func(s *scenario) {
-				d.ship(one, f.format)
+				ship(one)
 				s.ok(one.PowerOff(s.ctx))
 				s.ok(one.PowerOn(s.ctx))
 				allHealthy()
@@ -84,7 +91,7 @@ func TestRenderedMembers(t *testing.T) {
 			s.step("WipedDataNeverStartsAsNew", func(s *scenario) {
 				for _, wipe := range []string{"/var/lib/bootstrap/etcd/member", "/var/lib/bootstrap /etc/bootstrap"} {
 					s.sh(three, f.stop+"; journalctl -q --rotate --vacuum-time=1us; rm -rf "+wipe)
-					d.ship(three, f.format)
+					ship(three)
 					s.sh(three, f.start)
 					says(three, "a member starts as new only once")
 					s.sh(three, noData)

@@ -26,6 +26,7 @@ type Service struct {
 	Volumes         []Bind   `yaml:"volumes,omitempty"`
 	Restart         string   `yaml:"restart,omitempty"`
 	StopGracePeriod string   `yaml:"stop_grace_period,omitempty"`
+	OOMScoreAdj     int      `yaml:"oom_score_adj,omitempty"`
 }
 
 // Bind mounts a path of the host.

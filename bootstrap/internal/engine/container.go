@@ -66,6 +66,9 @@ type Container struct {
 	NanoCPUs    int64    `json:",omitzero"`
 	CPUShares   int64    `json:",omitzero"`
 	OOMScoreAdj int      `json:",omitzero"`
+	// DefaultOOMScoreAdj applies where OOMScoreAdj is zero. It is no part of the hash, because a running
+	// process can be given it.
+	DefaultOOMScoreAdj int `json:"-"`
 
 	// OneShot marks a template for Run: a service that has a Compose profile.
 	OneShot bool `json:",omitzero"`

@@ -31,6 +31,12 @@ func TestHashCoversEveryField(t *testing.T) {
 		default:
 			value.SetInt(1)
 		}
+		if field.Name == "DefaultOOMScoreAdj" {
+			if seen[c.Hash("id")] != "nothing" {
+				t.Errorf("setting %s would restart a container", field.Name)
+			}
+			continue
+		}
 		if other, ok := seen[c.Hash("id")]; ok {
 			t.Errorf("setting %s hashes like setting %s", field.Name, other)
 		}

@@ -8,10 +8,12 @@ import (
 	"os"
 	"time"
 
+	"example.com/bootstrap/bootstrap/internal/engine"
 	"example.com/bootstrap/bootstrap/internal/engine/containerd"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/bootstrap/internal/supply"
+	"example.com/bootstrap/bootstrap/internal/workload"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -19,13 +21,15 @@ const (
 	upkeepEvery = 10 * time.Second
 	// After each failure in a row the pause doubles up to this, to spare a registry that refuses.
 	upkeepAtLeastEvery = 5 * time.Minute
+	// protectEvery is longer, since loading the Compose project takes more work than the rest of a round.
+	protectEvery = time.Minute
 	// importBound ends an import that hangs, so that the logs are still trimmed.
 	importBound = time.Hour
 )
 
-// Upkeep imports the host's images again when they go missing, and bounds the logs that containerd
-// never rotates. It returns when ctx ends, or when the installed binary has been replaced, for its
-// unit to start the new one.
+// Upkeep imports the host's images again when they go missing, bounds the logs that containerd never
+// rotates, and keeps our containers' OOM scores. It returns when ctx ends, or when the installed binary
+// has been replaced, for its unit to start the new one.
 //
 // It takes no lock, which would turn a user's command away: an import is atomic, and safe to repeat.
 func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
@@ -37,12 +41,18 @@ func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
 	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()
 	var (
-		pause   time.Duration
-		retryAt time.Time
+		pause              time.Duration
+		retryAt, protectAt time.Time
 	)
 	for {
 		if err := containerd.TrimLogs(env.Root.Path(state.LogDir)); err != nil {
 			log.Warn("a log is not trimmed", "error", err)
+		}
+		if time.Now().After(protectAt) && engine.MayLowerOOMScores() {
+			protectAt = time.Now().Add(protectEvery)
+			if err := protectContainers(ctx, env); err != nil && ctx.Err() == nil {
+				log.Warn("a container may lack its OOM protection", "error", err)
+			}
 		}
 		if time.Now().After(retryAt) {
 			if err := restoreImages(ctx, env, log); err == nil {
@@ -63,6 +73,22 @@ func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
 			return nil
 		}
 	}
+}
+
+func protectContainers(ctx context.Context, env Env) error {
+	ctx, cancel := context.WithTimeout(ctx, upkeepEvery)
+	defer cancel()
+	self, err := env.Root.Self()
+	if errors.Is(err, state.ErrNoRole) || err == nil && (self.Host.Leaving || self.Host.EtcdOnly) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	project, err := workload.Load(ctx, self, env.Engines)
+	if err != nil {
+		return err
+	}
+	return project.Protect(ctx)
 }
 
 // restoreImages goes on past an image that can't be had.

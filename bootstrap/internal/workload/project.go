@@ -46,13 +46,13 @@ func Services(self state.Self) map[string]manifests.Service {
 			Image:       supply.EtcdImage(c),
 			Entrypoint:  []string{state.Binary, "etcd-start", "--", "/usr/local/bin/etcd"},
 			Command:     etcdFlags(self),
-			NetworkMode: "host", User: "0:0", SecurityOpt: confined, Restart: "always", StopGracePeriod: "30s",
+			NetworkMode: "host", User: "0:0", SecurityOpt: confined, Restart: "always", StopGracePeriod: "30s", OOMScoreAdj: oomScore,
 			Volumes: []manifests.Bind{bind(state.Binary, true), bind(state.EtcdPKIDir, true), bind(c.Etcd.DataDir, false)},
 		}
 	}
 	if self.Host.Role != spec.Worker {
 		services[Agent] = manifests.Service{
-			Image: c.Image, Command: []string{"agent"}, NetworkMode: "host", PID: "host", Privileged: true, Restart: "always",
+			Image: c.Image, Command: []string{"agent"}, NetworkMode: "host", PID: "host", Privileged: true, Restart: "always", OOMScoreAdj: oomScore,
 		}
 	}
 	if self.Host.Role != spec.EtcdRole {
@@ -64,7 +64,7 @@ func Services(self state.Self) map[string]manifests.Service {
 		services[Proxy] = manifests.Service{
 			Image: c.Image, Command: []string{"proxy", "--config", state.ProxyConfig, "--state", state.ProxyState},
 			NetworkMode: "host", User: fmt.Sprintf("%d:%d", user, user), ReadOnly: true, CapDrop: []string{"ALL"}, CapAdd: capabilities,
-			SecurityOpt: confined, Restart: "always",
+			SecurityOpt: confined, Restart: "always", OOMScoreAdj: oomScore,
 			Volumes: []manifests.Bind{bind(state.ProxyDir, true), bind(path.Dir(state.ProxyState), false)},
 		}
 		services[Kubeadm] = manifests.Service{

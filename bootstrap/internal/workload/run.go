@@ -14,6 +14,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/engine"
 	"example.com/bootstrap/bootstrap/internal/state"
 	"example.com/bootstrap/internal/fault"
+	"example.com/bootstrap/manifests"
 )
 
 // logLines is how much of a failed container's output an error shows.
@@ -29,11 +30,20 @@ type Project struct {
 
 // Load reads a host's project. It touches no engine.
 func Load(ctx context.Context, self state.Self, engines *Engines) (*Project, error) {
-	base, err := Compose(self)
+	// Our OOM scores become defaults, which unlike the override's are no reason to replace a container.
+	services, scores := Services(self), map[string]int{}
+	for name, s := range services {
+		scores[name], s.OOMScoreAdj = s.OOMScoreAdj, 0
+		services[name] = s
+	}
+	base, err := manifests.Compose(services)
 	if err != nil {
 		return nil, err
 	}
 	containers, err := engine.Load(ctx, base, self.Root.Path(state.OverrideFile))
+	for i, c := range containers {
+		containers[i].DefaultOOMScoreAdj = scores[c.Name]
+	}
 	return &Project{containers, self, engines}, err
 }
 

@@ -138,8 +138,8 @@ func setResources(s *oci.Spec, c engine.Container, daemon limits) {
 		s.Process.Rlimits = append(s.Process.Rlimits, specs.POSIXRlimit{Type: "RLIMIT_" + strings.ToUpper(u.Name), Soft: uint64(u.Soft), Hard: uint64(u.Hard)})
 	}
 	s.Process.Rlimits = append(s.Process.Rlimits, openFiles)
-	if c.OOMScoreAdj != 0 {
-		s.Process.OOMScoreAdj = &c.OOMScoreAdj
+	if score := c.OOMScore(engine.MayLowerOOMScores() && slices.Contains(daemon.capabilities, "CAP_SYS_RESOURCE")); score != 0 {
+		s.Process.OOMScoreAdj = &score
 	}
 	if c.MemoryBytes != 0 {
 		s.Linux.Resources.Memory = &specs.LinuxMemory{Limit: &c.MemoryBytes}

@@ -38,7 +38,7 @@ func hostConfig(c engine.Container, restart container.RestartPolicyMode) *contai
 		ReadonlyRootfs: c.ReadOnly,
 		CapAdd:         c.CapAdd,
 		CapDrop:        c.CapDrop,
-		OomScoreAdj:    c.OOMScoreAdj,
+		OomScoreAdj:    c.OOMScore(engine.MayLowerOOMScores()),
 		Tmpfs:          map[string]string{},
 		Resources:      container.Resources{Memory: c.MemoryBytes, CPUShares: c.CPUShares},
 	}
