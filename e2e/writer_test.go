@@ -60,13 +60,17 @@ func (s *scenario) etcdClient(endpoints []string, config *tls.Config) *clientv3.
 type writer struct {
 	client *clientv3.Client
 	prefix string
+	// patience is how long a write may take before it has failed.
+	patience time.Duration
 	// stop ends the writing and waits for that.
 	stop func()
 
-	mu    sync.Mutex
-	acked []string
-	last  time.Time
-	gap   time.Duration
+	mu          sync.Mutex
+	acked       []string
+	last        time.Time
+	gap         time.Duration
+	failed      int
+	lastFailure error
 }
 
 // write starts a writer with a host's access, which writes every 50 ms.
@@ -79,9 +83,15 @@ func (s *scenario) write(h *lab.Host) *writer {
 // and then closes the client.
 func (s *scenario) writeWith(client *clientv3.Client, every time.Duration) *writer {
 	s.Helper()
+	return s.writeWithin(client, every, time.Second)
+}
+
+// writeWithin is writeWith for writes that may take as long as patience.
+func (s *scenario) writeWithin(client *clientv3.Client, every, patience time.Duration) *writer {
+	s.Helper()
 	ctx, cancel := context.WithCancel(s.ctx)
 	var wg sync.WaitGroup
-	w := &writer{client: client, prefix: "/e2e/" + s.Name() + "/" + rand.Text()[:6] + "/", stop: func() { cancel(); wg.Wait() }}
+	w := &writer{client: client, patience: patience, prefix: "/e2e/" + s.Name() + "/" + rand.Text()[:6] + "/", stop: func() { cancel(); wg.Wait() }}
 	context.AfterFunc(s.ctx, func() { _ = client.Close() })
 	wg.Go(func() {
 		tick := time.NewTicker(every)
@@ -96,13 +106,17 @@ func (s *scenario) writeWith(client *clientv3.Client, every time.Duration) *writ
 }
 
 func (w *writer) put(ctx context.Context, client *clientv3.Client, key string) {
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	attempt, cancel := context.WithTimeout(ctx, w.patience)
 	defer cancel()
-	if _, err := client.Put(ctx, key, key); err != nil {
-		return
-	}
+	_, err := client.Put(attempt, key, key)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if err != nil {
+		if ctx.Err() == nil {
+			w.failed, w.lastFailure = w.failed+1, err
+		}
+		return
+	}
 	if w.acked = append(w.acked, key); len(w.acked) > 1 {
 		w.gap = max(w.gap, time.Since(w.last))
 	}
@@ -122,6 +136,13 @@ func (w *writer) count() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.acked)
+}
+
+// failures returns how many writes have failed, and why the last did.
+func (w *writer) failures() (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.failed, w.lastFailure
 }
 
 // progresses waits for one more acknowledged write.

@@ -164,7 +164,7 @@ func readFiles(dir string) (Files, error) {
 func (l *Lab) Product(ctx context.Context) (parts.Product, error) {
 	defer l.exclusive("product")()
 	if l.product.Archive == "" {
-		product, err := l.Parts.Product(ctx)
+		product, err := l.buildProduct(ctx)
 		if err != nil {
 			return product, err
 		}

@@ -47,7 +47,8 @@ type Lab struct {
 	engine   engine
 	log      *logger
 
-	// product is guarded by exclusive("product").
+	// product and release are guarded by exclusive("product").
+	release string
 	product parts.Product
 
 	mu     sync.Mutex
