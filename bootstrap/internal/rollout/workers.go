@@ -147,6 +147,10 @@ func (a *application) rollWorker(ctx context.Context, node *corev1.Node) error {
 	if err := a.stageWorker(ctx, node); err != nil {
 		return err
 	}
+	// A worker that stops halfway follows neither spec, and must be due even if the user goes back to the former.
+	if err := plan.Wait(ctx, "the API", func(ctx context.Context) error { return a.api.Note(ctx, node.Name, specAnnotation, "unfinished") }); err != nil {
+		return err
+	}
 	if err := a.onNode(ctx, node.Name, true, func(ctx context.Context) error {
 		if err := a.stillDrives(ctx); err != nil {
 			return err
