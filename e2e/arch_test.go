@@ -115,7 +115,7 @@ func unpackArm64Image(t *testing.T, file, root string) {
 
 // snapshotOfOneKey returns a file that etcdctl saved from a real etcd on loopback.
 func snapshotOfOneKey(t *testing.T, store *parts.Store) string {
-	bin, err := store.Etcd(t.Context(), parts.DefaultEtcd)
+	bin, err := store.Etcd(t.Context(), images.DefaultEtcd)
 	at.Check(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()

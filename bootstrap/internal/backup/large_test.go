@@ -24,6 +24,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/snapshot"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/e2e/lab/parts"
+	"example.com/bootstrap/images"
 )
 
 const (
@@ -40,7 +41,7 @@ func BenchmarkLargeDatabase(b *testing.B) {
 	programs, dir := must(parts.Open(b.Logf)), b.TempDir()
 	clientURL, peerURL := "http://"+freePort(), "http://"+freePort()
 	startEtcd := func(dataDir string) (stop func()) {
-		return start(b, nil, must(programs.Etcd(ctx, parts.DefaultEtcd))+"/etcd", "--name=m", "--data-dir="+dataDir, "--quota-backend-bytes=4294967296", "--unsafe-no-fsync",
+		return start(b, nil, must(programs.Etcd(ctx, images.DefaultEtcd))+"/etcd", "--name=m", "--data-dir="+dataDir, "--quota-backend-bytes=4294967296", "--unsafe-no-fsync",
 			"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL, "--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=m="+peerURL)
 	}
 	must(0, os.MkdirAll(dir+"/store/backups", 0o700))

@@ -27,6 +27,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/e2e/lab/parts"
+	"example.com/bootstrap/images"
 	"example.com/bootstrap/internal/fault"
 )
 
@@ -83,7 +84,7 @@ func temporaryKey(ctx context.Context, endpoint, more string) pki.AccessKey {
 
 // TestBackupsInALockedBucket saves from a real etcd to a real bucket with Object Lock, with temporary keys.
 func TestBackupsInALockedBucket(t *testing.T) {
-	endpoint, etcdDir := startMinio(t, t.TempDir()), must(must(parts.Open(t.Logf)).Etcd(t.Context(), parts.DefaultEtcd))
+	endpoint, etcdDir := startMinio(t, t.TempDir()), must(must(parts.Open(t.Logf)).Etcd(t.Context(), images.DefaultEtcd))
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 	bucket := endpoint + "/locked"
