@@ -17,6 +17,9 @@ package() {
 	if have apt-get; then
 		apt-get -q update && DEBIAN_FRONTEND=noninteractive apt-get -qy install "$1"
 	elif have dnf; then
+		# RHEL and its rebuilds have no containerd, and no retry would bring one.
+		found=$(dnf -qy --setopt='*.skip_if_unavailable=0' repoquery --whatprovides "$1") || return
+		[ -n "$found" ] || fail "no enabled repository has $1: enable one that does, such as Docker's, or use a bundle made with --runtime"
 		dnf -y install "$1"
 	elif have zypper; then
 		zypper -n install "$1"
@@ -37,6 +40,7 @@ download() {
 # Until it has succeeded, every boot runs this again.
 mkdir -p "${again%/*}"
 ln -sf "$dir/run" "$again"
+sync
 
 if [ -n "$bundle" ] && [ "$remote" = true ]; then
 	have curl || retry package curl

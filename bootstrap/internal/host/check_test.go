@@ -60,7 +60,21 @@ func TestCheck(t *testing.T) {
 		"our own port":   {func(f *fixture) { f.listen("2811", "kube-controller"); f.n.Joined = true }, "", ""},
 		"another role's": {func(f *fixture) { f.listen("192B", "nginx"); f.n.Role = spec.Worker }, "", ""},
 		"no ipvs":        {func(f *fixture) { f.cluster(ipvs) }, Error, "remove mode: ipvs"},
-		"no vxlan":       {func(f *fixture) { f.delete("/sys/module/vxlan") }, Error, "lacks vxlan"},
+		"no conntrack":   {func(f *fixture) { f.delete("/sys/module/nf_conntrack") }, Error, "lacks nf_conntrack"},
+		"nftables mode":  {func(f *fixture) { f.cluster(strings.Replace(ipvs, "ipvs", "nftables", 1)) }, "", ""},
+		"nftables mode on an old kernel": {func(f *fixture) {
+			f.cluster(strings.Replace(ipvs, "ipvs", "nftables", 1))
+			f.put("/proc/sys/kernel/osrelease", "5.10.0-33-amd64\n")
+		}, Error, "this host has 5.10"},
+		"an nftables firewall": {func(f *fixture) {
+			f.put("/usr/sbin/nft", "")
+			f.put("/etc/nftables.conf", "type filter hook input priority filter; policy drop;\n")
+		}, Warning, "drops incoming packets"},
+		"Docker's forward policy": {func(f *fixture) {
+			f.put("/usr/sbin/nft", "")
+			f.put("/etc/nftables.conf", "type filter hook input priority filter; policy accept;\ntype filter hook forward priority filter; policy drop;\n")
+		}, "", ""},
+		"no vxlan": {func(f *fixture) { f.delete("/sys/module/vxlan") }, Error, "lacks vxlan"},
 		"built-in vxlan": {func(f *fixture) {
 			f.delete("/sys/module/vxlan")
 			f.put("/lib/modules/6.1/modules.builtin", "kernel/drivers/net/vxlan/vxlan.ko\n")

@@ -137,6 +137,8 @@ func (m *machine) run(_ context.Context, program string, args ...string) ([]byte
 	switch call {
 	case "containerd --version":
 		return []byte("containerd github.com/containerd/containerd " + m.version + " abc\n"), nil
+	case "nft list chains":
+		return []byte(m.h.read("/etc/nftables.conf")), nil
 	case "containerd config default":
 		return []byte("[plugins.'io.containerd.cri.v1.images'.pinned_images]\nsandbox = 'default/pause:1'\n"), nil
 	}

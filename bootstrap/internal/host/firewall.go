@@ -5,15 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"strings"
 
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/internal/atomicfile"
 )
 
 const (
 	firewalldUnit    = "firewalld.service"
 	firewalldService = "/etc/firewalld/services/bootstrap.xml"
+	firewalldZones   = "/etc/firewalld/zones"
 	// trustedFile lists the ranges that were put in the trusted zone.
 	trustedFile = stateDir + "/firewalld-trusted"
 )
@@ -45,7 +48,7 @@ func firewallFiles(n Needs) []file {
 // openZones reads firewalld's files, since each call of firewall-cmd takes a good part of a second.
 func (h *Host) openZones() []string {
 	var zones []string
-	for _, file := range h.glob("/etc/firewalld/zones/*.xml") {
+	for _, file := range h.glob(firewalldZones + "/*.xml") {
 		if strings.Contains(h.read(file), `<service name="bootstrap"`) {
 			zones = append(zones, strings.TrimSuffix(path.Base(file), ".xml"))
 		}
@@ -96,6 +99,12 @@ func (h *Host) firewallStep(n Needs) plan.Step {
 			if err := h.firewallCmd(ctx, append(calls, []string{"--reload"})...); err != nil {
 				return err
 			}
+			// firewalld does not sync a zone's file, and can't load one that a power cut has left empty.
+			for _, path := range append(h.glob(firewalldZones+"/*.xml"), firewalldZones) {
+				if err := atomicfile.SyncDir(h.path(path)); err != nil {
+					return err
+				}
+			}
 			return h.remove(pendingPath(firewalldUnit))
 		},
 	}
@@ -123,14 +132,16 @@ func (h *Host) closeFirewall(ctx context.Context) error {
 }
 
 func (h *Host) checkFirewall(ctx context.Context, n Needs, r *report) {
-	var firewalld, ufw []string
+	var firewalld, ufw, own []string
 	for _, p := range publicPorts(n) {
 		firewalld = append(firewalld, "firewall-cmd --permanent --add-port="+p.String())
 		ufw = append(ufw, "ufw allow "+p.span(":")+"/"+p.protocol)
+		own = append(own, p.String())
 	}
 	for _, source := range trustedRanges(n) {
 		firewalld = append(firewalld, "firewall-cmd --permanent --zone=trusted --add-source="+source)
 		ufw = append(ufw, "ufw allow from "+source, "ufw route allow from "+source)
+		own = append(own, "all traffic from "+source)
 	}
 	if open, err := h.firewallOpen(ctx, n); err == nil && !open {
 		// The user's own rules may do, so this is never an error.
@@ -142,5 +153,19 @@ func (h *Host) checkFirewall(ctx context.Context, n Needs, r *report) {
 	}
 	if strings.Contains("\n"+h.read("/etc/ufw/ufw.conf"), "\nENABLED=yes") {
 		r.warn("firewall", "ufw is on, and may block the cluster's ports", strings.Join(ufw, "; "))
+	} else if h.dropsInput(ctx) {
+		r.warn("firewall", "an nftables chain drops incoming packets by default, and may block the cluster's ports",
+			"in the rules that `nft list ruleset` shows, and in the file that loads them, accept "+strings.Join(own, ", "))
 	}
+}
+
+var dropPolicy = regexp.MustCompile(`hook input [^;]*; policy drop`)
+
+// dropsInput finds a firewall of the user's own making. Rules made with iptables are nftables' too on most hosts.
+func (h *Host) dropsInput(ctx context.Context) bool {
+	if h.find("nft") == "" {
+		return false
+	}
+	chains, err := h.Run(ctx, "nft", "list", "chains")
+	return err == nil && dropPolicy.Match(chains)
 }

@@ -56,6 +56,7 @@ func newFixture(t *testing.T, config string) *fixture {
 	f.route()
 	for path, text := range map[string]string{
 		"/run/systemd/system/x": "", "/lib/systemd/system/containerd.service": "", "/sys/module/overlay/x": "", "/sys/module/vxlan/x": "",
+		"/sys/module/nf_conntrack/x":                   "",
 		"/sys/fs/cgroup/cgroup.controllers":            "cpuset cpu io memory pids\n",
 		"/proc/sys/kernel/osrelease":                   "6.1\n",
 		"/proc/sys/net/ipv4/ip_forward":                "0\n",

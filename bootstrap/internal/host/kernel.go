@@ -33,6 +33,8 @@ func features(n Needs) []feature {
 	all := []feature{
 		{"overlay", "/sys/module/overlay", "containers' file systems", ""},
 		{"br_netfilter", "/proc/sys/net/bridge/bridge-nf-call-iptables", "Services between pods of one host", ""},
+		// kube-proxy sets this module's sysctls before anything that it does would load the module.
+		{"nf_conntrack", "/sys/module/nf_conntrack", "Services", ""},
 	}
 	if n.Cluster.Network.Plugin == spec.Flannel {
 		all = append(all, feature{"vxlan", "/sys/module/vxlan", "the pod network", ", or choose another network.plugin"})
@@ -162,6 +164,12 @@ func (h *Host) checkKernel(n Needs, r *report) {
 		} else {
 			r.fail("modules", fmt.Sprintf("the kernel lacks %s, needed for %s, and can't load it", f.module, f.use), f.fix())
 		}
+	}
+	var major, minor int
+	if _, err := fmt.Sscanf(h.value("/proc/sys/kernel/osrelease"), "%d.%d", &major, &minor); err == nil &&
+		n.Cluster.ProxyMode() == "nftables" && (major < 5 || major == 5 && minor < 13) {
+		r.add(severe(!n.Joined), "kernel", fmt.Sprintf("kube-proxy's mode: nftables needs Linux 5.13 or later, and this host has %d.%d", major, minor),
+			"use a newer kernel, or remove mode: nftables from the KubeProxyConfiguration")
 	}
 	if n.ipv6() && (!h.exists("/proc/sys/net/ipv6") || h.value("/proc/sys/net/ipv6/conf/default/disable_ipv6") == "1") {
 		r.fail("ipv6", "the cluster has an IPv6 range, and IPv6 is off on this host",

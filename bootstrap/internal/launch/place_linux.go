@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -28,6 +29,8 @@ type place struct {
 	dockerMark    bool
 	relayed       bool
 	dockerSocket  string
+	// program is the full path of this binary.
+	program string
 }
 
 // way is how a process gets from its place to the host.
@@ -53,7 +56,8 @@ func (p place) kind() Kind {
 func (p place) choose(opts Options) (way, error) {
 	switch {
 	case p.onHost() && !p.superuser:
-		return 0, fault.New("this command acts on the host, and needs root", "run it with sudo")
+		// On RHEL, sudo does not search /usr/local/bin.
+		return 0, fault.New("this command acts on the host, and needs root", "run it with sudo: sudo "+commandLine(append([]string{p.program}, opts.Args...), nil))
 	case p.onHost() && p.systemd:
 		return stay, nil
 	case p.canJoin() && p.systemd:
@@ -74,6 +78,7 @@ func (p place) choose(opts Options) (way, error) {
 func observe() place {
 	comm, _ := os.ReadFile("/proc/1/comm") // Hidden from ordinary users on some hosts.
 	uids, _ := os.ReadFile("/proc/self/uid_map")
+	program, _ := os.Executable()
 	p := place{
 		// systemd keeps the name it was started under, which may be "init".
 		systemd:       string(comm) == "systemd\n" || string(comm) == "init\n" && exists("/proc/1/root/run/systemd/system"),
@@ -84,6 +89,7 @@ func observe() place {
 		dockerMark:    exists("/.dockerenv"),
 		relayed:       os.Getenv(relayVar) != "",
 		dockerSocket:  findDockerSocket(),
+		program:       cmp.Or(program, os.Args[0]),
 	}
 	p.contained = os.Getpid() == 1 || p.dockerMark || exists("/run/.containerenv") ||
 		slices.Contains([]string{"tini\n", "docker-init\n", "pause\n"}, string(comm))

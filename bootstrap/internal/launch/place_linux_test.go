@@ -21,7 +21,7 @@ func TestChoose(t *testing.T) {
 	}{
 		"a server":                   {place: place{systemd: true, sameRoot: true, superuser: true, dockerSocket: "s"}, want: stay},
 		"a host that is a container": {place: place{systemd: true, sameRoot: true, superuser: true, contained: true, dockerSocket: "s"}, want: stay},
-		"an ordinary user":           {place: place{systemd: true, sameRoot: true, dockerSocket: "s"}, refusal: "sudo"},
+		"an ordinary user":           {place: place{systemd: true, sameRoot: true, dockerSocket: "s", program: "/usr/local/bin/bootstrap"}, refusal: "sudo /usr/local/bin/bootstrap"},
 		"a server without systemd":   {place: place{sameRoot: true, superuser: true, dockerSocket: "s"}, refusal: "make up"},
 		"privileged":                 {place: place{systemd: true, privileged: true, dockerSocket: "s"}, want: joinHost},
 		"privileged, no systemd":     {place: place{privileged: true, relayed: true}, refusal: "make up"},

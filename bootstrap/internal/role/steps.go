@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 
@@ -104,7 +105,13 @@ func (r *run) binaryStep() plan.Step {
 	dest := r.Root.Path(state.Binary)
 	return plan.Step{
 		Name: "binary", Change: "install " + state.Binary,
-		Done: func(context.Context) (bool, error) { return sameContent(r.Origin.Executable, dest) },
+		Done: func(context.Context) (bool, error) {
+			if same, err := sameContent(r.Origin.Executable, dest); !same {
+				return false, err
+			}
+			// Whoever put it there may not have synced it, and neither etcd nor a repair at boot runs without it.
+			return true, errors.Join(atomicfile.SyncDir(dest), atomicfile.SyncDir(filepath.Dir(dest)))
+		},
 		Do: func(context.Context) error {
 			f, err := os.Open(r.Origin.Executable)
 			if err != nil {
