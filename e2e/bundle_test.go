@@ -20,12 +20,12 @@ func TestBundleCommands(t *testing.T) {
 		s.sh(h, `cd /root; cp "$1" corrupt.tar; head -c 50M "$1" >short.tar
 block=$(tar -tvRf "$1" | sort -k5 -n | tail -1 | tr -d : | cut -d' ' -f2)
 echo damage | dd of=corrupt.tar bs=512 seek=$((block + 100)) conv=notrunc status=none
-sed 's/version: 1\.34\.[0-9]*/version: 1.33.4/' /etc/bootstrap/cluster.yaml >/etc/bootstrap/older.yaml`, s.bundle)
+sed 's/version: 1\.[0-9.]*/version: 1.33.4/' /etc/bootstrap/cluster.yaml >/etc/bootstrap/older.yaml`, s.bundle)
 		for _, command := range []string{"bundle verify", "bundle load", "master --bundle"} {
 			s.fails(h, "/root/bin/bootstrap "+command+" /root/corrupt.tar", "/root/corrupt.tar", "corrupt:", "hint:")
 			s.fails(h, "/root/bin/bootstrap "+command+" /root/short.tar", "/root/short.tar", "hint:")
 		}
-		s.refused(s.start(h, "-f", "/etc/bootstrap/older.yaml"), 1, "is for Kubernetes 1.34.3, and the cluster is at 1.33.4")
+		s.refused(s.start(h, "-f", "/etc/bootstrap/older.yaml"), 1, "is for Kubernetes "+s.lab.Topology().Kubernetes+", and the cluster is at 1.33.4")
 		s.refused(s.launch(h, "bundle", "load", s.bundle, "--dry-run"), 0, "would load", "kube-apiserver")
 		if left := s.sh(h, images+"; find /var/lib/bootstrap /usr/local/bin -type f ! -name lock"); left != "" {
 			s.Fatalf("the host has got:\n%s", left)

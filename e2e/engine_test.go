@@ -21,7 +21,7 @@ const contractPackage = "example.com/bootstrap/bootstrap/internal/engine/enginet
 var failure = regexp.MustCompile(`(?m)^(\s*--- FAIL.*|panic: .*(\n\t.*)*)`)
 
 // TestEngineContract runs the drivers' contract and the launcher's tests against real daemons, on a
-// Docker host and on a host with containerd alone, and cuts the power of both.
+// Docker host and on hosts with containerd 2 or 1.7 alone, and cuts the power of each.
 func TestEngineContract(t *testing.T) {
 	programs := t.TempDir()
 	for name, verb := range map[string][]string{
@@ -35,7 +35,9 @@ func TestEngineContract(t *testing.T) {
 		}
 	}
 
-	l := bare(t, lab.Topology{Hosts: []lab.HostSpec{{Name: "master1", Kind: lab.Docker}, {Name: "master2", Kind: lab.Containerd}}}).lab
+	l := bare(t, lab.Topology{Hosts: []lab.HostSpec{
+		{Name: "master1", Kind: lab.Docker}, {Name: "master2", Kind: lab.Containerd}, {Name: "master3", Kind: lab.Containerd, DebianContainerd: true},
+	}}).lab
 	for _, name := range []string{"contract", "probe"} {
 		if _, err := l.Share(filepath.Join(programs, name), name); err != nil {
 			t.Fatal(err)
@@ -52,9 +54,9 @@ func keepsContract(ctx context.Context, t *testing.T, h *lab.Host) error {
 			"contract", "-test.v", "-test.timeout=15m", "-test.run=(?i)^Test(" + tests + ")",
 			"-engine=" + string(h.Kind), "-probe=/usr/local/bin/probe",
 		}})
-		t.Logf("%s:\n%s%s", h.Kind, result.Stdout, result.Stderr)
+		t.Logf("%s:\n%s%s", h.Name, result.Stdout, result.Stderr)
 		if err == nil && (result.Code != 0 || !strings.Contains(result.Stdout, "--- PASS")) {
-			t.Errorf("%s fails %s:\n%s", h.Kind, tests, strings.Join(failure.FindAllString(result.Stdout+result.Stderr, -1), "\n"))
+			t.Errorf("%s fails %s:\n%s", h.Name, tests, strings.Join(failure.FindAllString(result.Stdout+result.Stderr, -1), "\n"))
 		}
 		return err
 	}
@@ -71,7 +73,7 @@ func keepsContract(ctx context.Context, t *testing.T, h *lab.Host) error {
 		func() error { return run("AfterPowerCycle") },
 	} {
 		if err := step(); err != nil {
-			return fmt.Errorf("%s: %w", h.Kind, err)
+			return fmt.Errorf("%s: %w", h.Name, err)
 		}
 	}
 	return nil

@@ -52,7 +52,7 @@ func TestRegistry(t *testing.T) {
 	refusedUnchanged("WrongPassword", cluster, "shut sesame", registry+" refuses the login", "secrets.yaml")
 	refusedUnchanged("UntrustedCA", replaced(fmt.Sprintf("ca: %q", ca), ""), registryPassword, "signed by an untrusted CA")
 	refusedUnchanged("MissingTag", replaced("version: 3.6.17", "version: 3.6.16"), registryPassword, "no such image or tag", "etcd:3.6.16-0")
-	refusedUnchanged("WrongBinaryMirror", replaced(":8080", ":8080/typo"), registryPassword, "/typo/v1.34.3/", "no such file")
+	refusedUnchanged("WrongBinaryMirror", replaced(":8080", ":8080/typo"), registryPassword, "/typo/v"+s.lab.Topology().Kubernetes+"/", "no such file")
 
 	give(cluster, registryPassword)
 	s.step("BadChecksum", func(s *scenario) {
@@ -124,13 +124,7 @@ cat ca.crt`
 // serveImagesAndBinaries has h serve the bundle's images under k8s/ on port 5000, and the binaries on 8080.
 func (s *scenario) serveImagesAndBinaries(h *lab.Host) (registry, ca string) {
 	s.Helper()
-	version := s.lab.Topology().Kubernetes
-	binaries, err := s.lab.Parts.Kubernetes(s.ctx, version)
-	s.ok(err)
-	for _, name := range []string{"kubeadm", "kubelet", "kubectl"} {
-		s.sh(h, `mkdir -p "$1"; ln -s "$2" "$1/$3"; sha256sum <"$2" | cut -c1-64 >"$1/$3.sha256"`,
-			"/srv/files/v"+version+"/bin/linux/"+s.lab.Parts.Arch, s.shared(binaries, name), name)
-	}
+	s.layOutBinaries(h, "/srv/files")
 	hash, err := bcrypt.GenerateFromPassword([]byte(registryPassword), bcrypt.MinCost)
 	s.ok(err)
 	s.ok(h.WriteFile(s.ctx, "/srv/registry/htpasswd", fmt.Appendf(nil, "%s:%s\n", registryUser, hash), 0o600))

@@ -152,7 +152,8 @@ ctr -n k8s.io containers ls -q 'labels."io.kubernetes.container.name"~="^kube-(a
 
 // TestOneHost is `master --id 1` with no file at all.
 func TestOneHost(t *testing.T) {
-	s := bare(t, lab.Topology{Hosts: lab.Hosts("master1")})
+	// With no file there are no kubeadm documents, which a container would need.
+	s := bare(t, lab.Topology{Hosts: virtual("master1")})
 	s.use(s.lab.ClusterFile())
 	h := s.host("master1")
 	isolated, err := h.Start(s.ctx, lab.Invocation{Args: []string{"master", "--id", "1"}, Form: lab.Isolated})
@@ -163,14 +164,9 @@ func TestOneHost(t *testing.T) {
 	s.sh(h, "test ! -e /etc/bootstrap -a ! -e /usr/local/bin/bootstrap")
 	// As Docker's own package leaves it, on a host behind a proxy that is not even there.
 	s.sh(h, `sed -i '1i disabled_plugins = ["io.containerd.grpc.v1.cri"]' /etc/containerd/config.toml; systemctl restart containerd`)
-	// With no file there are no kubeadm documents, so what a lab host needs goes in the kubelet's own place.
-	s.sh(h, `echo 'KUBELET_EXTRA_ARGS=--feature-gates=KubeletInUserNamespace=true --fail-swap-on=false --eviction-hard=nodefs.available<1Mi' >/etc/default/kubelet`)
 	const password = "proxy-password"
 	p, err := h.Start(s.ctx, lab.Invocation{Args: h.RoleArgs(s.bundle), Env: []string{"HTTPS_PROXY=http://user:" + password + "@127.0.0.1:9"}})
 	s.ok(err)
-	s.await(p, "cluster: done")
-	s.sh(h, `kubectl -n kube-system get configmap kube-proxy -o yaml | sed 's/maxPerCore: null/maxPerCore: 0/' | kubectl replace -f -
-kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false`)
 	if result := s.refused(p, 0, "becomes a cluster of one. This will:", "bootstrap worker --token"); strings.Contains(result.Stdout+result.Stderr, password) {
 		s.Fatal("the proxy's password was shown")
 	}
@@ -179,7 +175,7 @@ kubectl -n kube-system delete pod -l k8s-app=kube-proxy --wait=false`)
 	s.healthy(h, 1, 1)
 	s.contains(s.sh(h, "kubectl get node master1 -o 'jsonpath=[{.spec.taints}]'"), "[]")
 	s.crossHosts("master1", "master1")
-	s.contains(s.sh(h, "cat /etc/containerd/config.toml.bootstrap-backup /etc/containerd/config.toml | grep -c 'restrict_oom_score_adj = true'"), "2")
+	s.contains(s.sh(h, "cat /etc/containerd/config.toml.bootstrap-backup /etc/containerd/config.toml | grep -c /var/lib/containerd/opt"), "2")
 	s.rerunChangesNothing(h)
 	// As after a reboot in the middle of a bad change: the kubelet has never heard from the API, and can't.
 	s.sh(h, `systemctl stop kubelet

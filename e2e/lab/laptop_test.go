@@ -30,7 +30,7 @@ func TestLabOnAUsersEngine(t *testing.T) {
 	t.Setenv("LAB_PARTS", "upstream")
 	t.Setenv("LAB_BASE_IMAGE", base)
 
-	l := start(t, Topology{Hosts: Hosts("master1", "master2")})
+	l := start(t, Topology{Hosts: []HostSpec{{Name: "master1", DebianContainerd: true}, {Name: "master2", DebianContainerd: true}}})
 	equal(t, "a private engine", l.engine.private, "")
 	for _, h := range l.Hosts() {
 		sh(t, h, `hostname >/srv/index.html; busybox httpd -p 6443 -h /srv </dev/null >/dev/null 2>&1`)

@@ -22,6 +22,12 @@ first_boot() {
 	# Without CAP_SYS_RESOURCE no container can lower its OOM score.
 	sed -i '/^ *\[plugins."io.containerd.grpc.v1.cri"\]$/a\    restrict_oom_score_adj = true' /etc/containerd/config.toml
 
+	if [ "$LAB_KIND" = containerd ] && [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+		# A command that runs under ctr would otherwise set this, and ask to be run again.
+		printf '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\noptions = {SystemdCgroup = true}\n' \
+			>>/etc/containerd/config.toml
+	fi
+
 	install_host
 	touch /var/lib/lab-booted
 }
