@@ -119,6 +119,8 @@ type API interface {
 	Roster(context.Context) (*roster.Roster, error)
 	Apply(context.Context, []*unstructured.Unstructured) error
 	Node(ctx context.Context, name string) (*corev1.Node, error)
+	CoreDNSImage(context.Context) (string, error)
+	SetCoreDNSImage(ctx context.Context, image string) error
 	Annotate(ctx context.Context, node, key, value string) error
 	MarkMaster(ctx context.Context, node string, taints []corev1.Taint) error
 	NodeWorks(ctx context.Context, name string, want kube.Expect) error

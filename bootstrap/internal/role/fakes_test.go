@@ -288,6 +288,10 @@ func (a fakeAPI) Node(context.Context, string) (*corev1.Node, error) {
 	}
 	return node, nil
 }
+func (fakeAPI) CoreDNSImage(context.Context) (string, error) { return "", nil }
+func (a fakeAPI) SetCoreDNSImage(ctx context.Context, image string) error {
+	return a.set(ctx, "CoreDNS "+image)
+}
 func (fakeAPI) Annotate(context.Context, string, string, string) error { return nil }
 func (a fakeAPI) MarkMaster(ctx context.Context, _ string, _ []corev1.Taint) error {
 	return a.set(ctx, "marked", kubelet)

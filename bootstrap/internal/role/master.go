@@ -140,7 +140,7 @@ func (r *run) setUpCluster(ctx context.Context, config string) error {
 	if err := r.apply(ctx, "the pod network", network); err != nil {
 		return err
 	}
-	if err := r.project.Kubeadm(ctx, kubeadm.ClusterWide(self.Cluster, config)); err != nil {
+	if err := r.runClusterWide(ctx, config); err != nil {
 		return err
 	}
 	return r.publishRoster(ctx, hostfiles.Roster(self))

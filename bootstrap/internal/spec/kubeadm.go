@@ -56,6 +56,11 @@ func (c *Cluster) DNSImageRepository() string {
 // DNSImageTag returns the tag that overrides CoreDNS's, or "".
 func (c *Cluster) DNSImageTag() string { return textAt(c.Document(clusterKind), "dns.imageTag") }
 
+// DNSDisabled reports whether kubeadm is told to install no CoreDNS.
+func (c *Cluster) DNSDisabled() bool {
+	return slices.Contains([]string{"true", "yes", "y", "on"}, strings.ToLower(textAt(c.Document(clusterKind), "dns.disabled")))
+}
+
 const kubeletArgs = "nodeRegistration.kubeletExtraArgs"
 
 // extraArg returns a flag's value from one of kubeadm's lists of arguments. The last one counts.
