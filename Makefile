@@ -25,6 +25,8 @@ bin/lab:
 	go build -ldflags "-s -w" -o $@ ./cmd/lab
 
 # ARCH is the servers' architecture, amd64 or arm64. With it the file is bin/bootstrap-ARCH.tar.
+# Only make's command line sets it, since other tools put an ARCH in the environment.
+ARCH :=
 image: bin/lab
 	bin/lab image --arch '$(ARCH)' 'bin/bootstrap$(if $(ARCH),-$(ARCH)).tar'
 
