@@ -117,7 +117,7 @@ systemd-run --quiet --unit files busybox httpd -f -p 8080 -h /srv/files
 tar -xf "$bundle" bin/bootstrap; bin/bootstrap bundle load "$bundle" >&2
 for image in $(ctr -n k8s.io images ls -q | grep -e ^registry.k8s.io/ -e ^lab.test/); do
   name=${image##*/}; [[ $image = lab.test/* ]] || name=k8s/$name
-  ctr -n k8s.io images push --user "$login" --tlscacert ca.crt "$address:5000/$name" "$image" >/dev/null
+  ctr -n k8s.io images push --local --user "$login" --tlscacert ca.crt "$address:5000/$name" "$image" >/dev/null
 done
 cat ca.crt`
 
