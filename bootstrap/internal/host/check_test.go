@@ -161,3 +161,14 @@ func TestDiskLatency(t *testing.T) {
 		})
 	}
 }
+
+func TestAHostThatIsOnlyCheckedMayLeaveConntrackToTheKernel(t *testing.T) {
+	f := newFixture(t, debianConfig)
+	f.prepare()
+	f.delete("/sys/module/nf_conntrack")
+	f.put("/lib/modules/6.1/modules.dep", "kernel/net/netfilter/nf_conntrack.ko:\n")
+	f.n.CheckOnly = true
+	if found := f.h.Check(t.Context(), f.n); len(found) != 1 || found[0].Severity != Warning {
+		t.Errorf("findings: %v", found)
+	}
+}

@@ -17,6 +17,9 @@ const (
 	modulesFile = "/etc/modules-load.d/bootstrap.conf"
 	// The name sorts after 99-sysctl.conf, through which distributions apply /etc/sysctl.conf.
 	sysctlFile = "/etc/sysctl.d/99-zz-bootstrap.conf"
+	// The kernel loads conntrackModule for the first packet rule that needs it, such as the kubelet's or the
+	// pod network's. kube-proxy exits if it starts before that.
+	conntrackModule = "nf_conntrack"
 )
 
 // feature is something that a kernel has built in or as a module.
@@ -33,8 +36,7 @@ func features(n Needs) []feature {
 	all := []feature{
 		{"overlay", "/sys/module/overlay", "containers' file systems", ""},
 		{"br_netfilter", "/proc/sys/net/bridge/bridge-nf-call-iptables", "Services between pods of one host", ""},
-		// kube-proxy sets this module's sysctls before anything that it does would load the module.
-		{"nf_conntrack", "/sys/module/nf_conntrack", "Services", ""},
+		{conntrackModule, "/sys/module/nf_conntrack", "Services", ""},
 	}
 	if n.Cluster.Network.Plugin == spec.Flannel {
 		all = append(all, feature{"vxlan", "/sys/module/vxlan", "the pod network", ", or choose another network.plugin"})
@@ -158,10 +160,14 @@ func (h *Host) kernelStep(n Needs) plan.Step {
 
 func (h *Host) checkKernel(n Needs, r *report) {
 	for _, f := range h.missingFeatures(n) {
-		if h.listed(f, "modules.dep") && h.find("modprobe") != "" {
-			r.mend("modules", fmt.Sprintf("the kernel module %s, needed for %s, is not loaded", f.module, f.use),
-				"run modprobe "+f.module+", and list it in /etc/modules-load.d")
-		} else {
+		fact := fmt.Sprintf("the kernel module %s, needed for %s, is not loaded", f.module, f.use)
+		fix := "run modprobe " + f.module + ", and list it in /etc/modules-load.d"
+		switch loadable := h.listed(f, "modules.dep") && h.find("modprobe") != ""; {
+		case loadable && n.CheckOnly && f.module == conntrackModule:
+			r.warn("modules", fact+", so kube-proxy may restart until the kernel has loaded it", fix)
+		case loadable:
+			r.mend("modules", fact, fix)
+		default:
 			r.fail("modules", fmt.Sprintf("the kernel lacks %s, needed for %s, and can't load it", f.module, f.use), f.fix())
 		}
 	}
