@@ -44,6 +44,13 @@ func TestAirGap(t *testing.T) {
 		}
 	})
 	s.check("NothingTriesToLeave", nothingTriesToLeave)
+	s.check("ContainerdRestartsByItselfAfterCtr", func(s *scenario) {
+		h := s.host("worker2")
+		s.eventuallySh(h, `grep -q 'restarted containerd' < <(journalctl -u bootstrap-upkeep)`)
+		s.fails(h, restartIsOwed)
+		s.sh(h, `test "$(ps -o etimes= -C kube-proxy)" -gt "$(ps -o etimes= -C containerd)"`)
+		s.healthy(master, 1, 3)
+	})
 	s.check("LogsAreTrimmed", func(s *scenario) {
 		const log = "/var/lib/bootstrap/logs/proxy.log"
 		s.sh(empty, `yes 'a line of the log' | head -c 30M >>"$1"`, log)

@@ -91,9 +91,14 @@ find /etc /usr/local/bin /opt/cni /root /var/lib/bootstrap /var/lib/kubelet/pki 
 ps -eo pid,lstart,comm | grep -E ' (kube.*|etcd|bootstrap|containerd|dockerd|coredns)$'
 wc -c /var/lib/bootstrap/logs/kubeadm-runs.log 2>/dev/null || true`
 
+// restartIsOwed succeeds while containerd runs as it did before a role command changed its file.
+const restartIsOwed = `grep -qsxF "$(systemctl show -P InvocationID containerd)" /run/bootstrap/containerd.service.pending`
+
 func (s *scenario) rerunChangesNothing(hosts ...*lab.Host) {
 	s.Helper()
 	for _, h := range hosts {
+		// The upkeep service would do this at a time of its own, which could be between the two fingerprints.
+		s.sh(h, "if "+restartIsOwed+"; then systemctl restart containerd; fi")
 		before := s.sh(h, fingerprint)
 		s.contains(before, "/var/lib/bootstrap/host.json", "containerd")
 		s.refused(s.start(h), 0, "Nothing to change")

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"example.com/bootstrap/bootstrap/internal/host/criconf"
 	"example.com/bootstrap/bootstrap/internal/plan"
@@ -51,6 +52,15 @@ func (h *Host) missingLinks(n Needs, d daemon) map[string]string {
 	return links
 }
 
+// lacksRegistryLink is about containerd 2.1 and later, which take a list of registry folders for the name of
+// one folder until they sync their pulls. A link of that name leads them to the first of the list.
+func (h *Host) lacksRegistryLink(n Needs, d daemon) bool {
+	release, _ := criconf.ParseRelease(d.Version)
+	_, err := os.Lstat(h.path(d.RegistryDir))
+	return err != nil && release.AtLeast(2, 1) && len(n.Cluster.Registries) > 0 && strings.Contains(d.RegistryDir, ":") &&
+		(d.unsynced || h.restartPending(d))
+}
+
 func (h *Host) sameFile(a, b string) bool {
 	infoA, errA := os.Stat(h.path(a))
 	infoB, errB := os.Stat(h.path(b))
@@ -63,7 +73,7 @@ func (h *Host) mustRecord(n Needs, d daemon) bool {
 }
 
 func (h *Host) adapted(n Needs, d daemon) bool {
-	return len(h.missingLinks(n, d)) == 0 && !h.mustRecord(n, d) && !h.proxyUnread(d) && !d.unsynced
+	return len(h.missingLinks(n, d)) == 0 && !h.lacksRegistryLink(n, d) && !h.mustRecord(n, d) && !h.proxyUnread(d) && !d.unsynced
 }
 
 func (h *Host) proxyUnread(d daemon) bool { return d.unit.Stale && h.exists(proxyDropIn) }
@@ -71,7 +81,7 @@ func (h *Host) proxyUnread(d daemon) bool { return d.unit.Stale && h.exists(prox
 // adapt fits the host to a containerd that can't be restarted.
 func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error {
 	if h.mustRecord(n, d) {
-		if err := h.write(file{keptFile, []byte("While this file exists, bootstrap does not restart containerd.\n"), 0o644}); err != nil {
+		if err := h.write(file{keptFile, []byte("While this file exists, a role command does not restart containerd.\n"), 0o644}); err != nil {
 			return err
 		}
 	}
@@ -80,6 +90,11 @@ func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error
 	}
 	for path, target := range h.missingLinks(n, d) {
 		if err := h.link(path, target); err != nil {
+			return err
+		}
+	}
+	if h.lacksRegistryLink(n, d) {
+		if err := h.link(d.RegistryDir, h.registryFolder(ctx)); err != nil {
 			return err
 		}
 	}
@@ -98,13 +113,17 @@ func (h *Host) adapt(ctx context.Context, n Needs, d daemon, proxy []file) error
 	return h.Reload(ctx)
 }
 
-// syncPullsFromNextStart changes that one setting in containerd's files, and leaves containerd running.
-func (h *Host) syncPullsFromNextStart(ctx context.Context, d daemon) error {
+func (h *Host) configFiles(ctx context.Context, d daemon) (*criconf.Config, error) {
 	release, err := h.containerdRelease(ctx, d)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	files, err := criconf.Load(h.Root, d.configPath(), release)
+	return criconf.Load(h.Root, d.configPath(), release)
+}
+
+// syncPullsFromNextStart changes that one setting in containerd's files, and leaves the restart to IdleRestarter.
+func (h *Host) syncPullsFromNextStart(ctx context.Context, d daemon) error {
+	files, err := h.configFiles(ctx, d)
 	if err != nil {
 		return err
 	}
@@ -123,7 +142,7 @@ func (h *Host) syncPullsFromNextStart(ctx context.Context, d daemon) error {
 		return fault.WithHint(fmt.Errorf("change %s, which is left as it was: %w", d.configPath(), errors.Join(err, undo())),
 			"set %s in it, and run this command again", unsyncedPulls().setting)
 	}
-	plan.Warnf(ctx, "containerd syncs the images that it pulls from its next start: systemctl restart containerd")
+	plan.Infof(ctx, "containerd will be restarted when this host is idle, so that it syncs the images that it pulls; running containers carry on")
 	return nil
 }
 
@@ -132,8 +151,8 @@ func (h *Host) checkKept(n Needs, d daemon, r *report) {
 	if d.unsynced {
 		unsyncedPulls().report(n, d, r)
 	} else if h.restartPending(d) {
-		r.warn(check, "containerd has not read the changes in "+d.configPath()+", so a power cut can damage the images that it pulls, and pods' pulls may ignore registries",
-			"run systemctl restart containerd; running containers carry on")
+		r.warn(check, "containerd has not read the changes in "+d.configPath()+", so a power cut can damage the images that it pulls",
+			upkeepUnit+" restarts it when this host is idle, or logs why it can't; to do that now, run systemctl restart containerd")
 	}
 	if !d.SystemdCgroup {
 		r.warn(check, "containerd uses the cgroupfs driver and is left running, so the kubelet follows it; systemd's is steadier under load",

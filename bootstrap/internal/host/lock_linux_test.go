@@ -18,3 +18,14 @@ func TestSecondLockNamesTheHolder(t *testing.T) {
 	must(t, err)
 	unlock()
 }
+
+func TestAHeldLockCountsAsACommand(t *testing.T) {
+	h := &Host{Root: t.TempDir()}
+	unlock, err := Lock(h.path(hostLock))
+	must(t, err)
+	held := h.commandRuns(hostLock)
+	unlock()
+	if after := h.commandRuns(hostLock); !held || after {
+		t.Errorf("a command runs: %t with the lock, %t after it", held, after)
+	}
+}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -118,4 +119,17 @@ func TestContainerd2ReadsAListOfRegistryFolders(t *testing.T) {
 	f.prepare()
 	wantText(t, f.h.read(configFile), list, syncsPulls)
 	wantText(t, f.h.read(registryDir+"/docker.io/hosts.toml"), "https://a.test")
+}
+
+func TestContainerd2FindsMirrorsBeforeItsRestart(t *testing.T) {
+	f := newFixture(t, debianConfig)
+	f.version = "v2.3.8"
+	f.restart()
+	f.n.Joined = true
+	f.prepare()
+	f.n.Cluster.Registries = map[string]spec.Registry{"docker.io": {Mirrors: []string{"https://a.test"}}}
+	f.prepare()
+	if target, err := os.Readlink(f.h.path("/etc/containerd/certs.d:/etc/docker/certs.d")); target != registryDir {
+		t.Errorf("the default list links to %q: %v", target, err)
+	}
 }

@@ -24,6 +24,8 @@ import (
 const (
 	registryDir = "/etc/containerd/certs.d"
 	registryCA  = "bootstrap-ca.pem"
+	// defaultRegistryDirs is what containerd 2 reads if its files name no folder.
+	defaultRegistryDirs = registryDir + ":/etc/docker/certs.d"
 )
 
 // mirror is a host's entry in containerd's hosts.toml.

@@ -89,7 +89,7 @@ func (h *Host) observe(ctx context.Context) (daemon, error) {
 		d.unsynced = err == nil && d.unit.Exists && !files.SyncsPulls()
 		if err == nil && release.Major >= 2 {
 			d.SandboxImage = cmp.Or(d.SandboxImage, files.SandboxImage())
-			d.RegistryDir = cmp.Or(d.RegistryDir, files.RegistryDir(), registryDir)
+			d.RegistryDir = cmp.Or(d.RegistryDir, files.RegistryDir(), defaultRegistryDirs)
 		}
 	}
 	return d, nil

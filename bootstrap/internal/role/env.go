@@ -59,6 +59,7 @@ type Machine interface {
 	Resolver(host.Needs) (string, plan.Step)
 	KubeletUnit(binDir string) plan.Step
 	UpkeepUnit(binDir string) plan.Step
+	IdleRestarter(lock string) func(context.Context) (bool, error)
 	Runtime(context.Context) (host.Runtime, error)
 	HasDocker() bool
 	HasContainerd() bool

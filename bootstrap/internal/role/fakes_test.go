@@ -149,6 +149,10 @@ func (m fakeMachine) Stop(_ context.Context, unit string) error {
 func (fakeMachine) Journal(context.Context, string, int) string                  { return "" }
 func (fakeMachine) FailedPodLogs(context.Context, string, time.Time, int) string { return "" }
 
+func (fakeMachine) IdleRestarter(string) func(context.Context) (bool, error) {
+	return func(context.Context) (bool, error) { return false, nil }
+}
+
 type fakeSupply struct {
 	Supplier
 	*world

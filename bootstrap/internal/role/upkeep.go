@@ -28,8 +28,9 @@ const (
 )
 
 // Upkeep imports the host's images again when they go missing, bounds the logs that containerd never
-// rotates, and keeps our containers' OOM scores. It returns when ctx ends, or when the installed binary
-// has been replaced, for its unit to start the new one.
+// rotates, keeps our containers' OOM scores, and restarts a containerd that a role command had to leave
+// running. It returns when ctx ends, or when the installed binary has been replaced, for its unit to start
+// the new one.
 //
 // It takes no lock, which would turn a user's command away: an import is atomic, and safe to repeat.
 func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
@@ -44,7 +45,13 @@ func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
 		pause              time.Duration
 		retryAt, protectAt time.Time
 	)
+	restartIfIdle := env.Machine.IdleRestarter(state.LockFile)
 	for {
+		if restarted, err := restartIfIdle(ctx); err != nil && ctx.Err() == nil {
+			log.Warn("containerd needs a restart to read its configuration", "error", err)
+		} else if restarted {
+			log.Info("restarted containerd, which had not read its configuration")
+		}
 		if err := containerd.TrimLogs(env.Root.Path(state.LogDir)); err != nil {
 			log.Warn("a log is not trimmed", "error", err)
 		}

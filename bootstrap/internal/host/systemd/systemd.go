@@ -37,6 +37,8 @@ type Unit struct {
 	Command []string
 	// MainPID is 0 unless a service runs.
 	MainPID int
+	// KillsChildren says that a stop also ends the processes that the service has started.
+	KillsChildren bool
 }
 
 // Manager is the running systemd. Each call makes its own connection.
@@ -183,6 +185,7 @@ func (Manager) Unit(ctx context.Context, name string) (Unit, error) {
 		u.Active = p["ActiveState"] == "active" || p["ActiveState"] == "reloading"
 		u.Disabled = p["UnitFileState"] == "disabled" || p["UnitFileState"] == "enabled-runtime"
 		u.Stale, _ = p["NeedDaemonReload"].(bool)
+		u.KillsChildren = p["KillMode"] != "process" && p["KillMode"] != "none"
 		pid, _ := p["MainPID"].(uint32)
 		u.MainPID = int(pid)
 		id, _ := p["InvocationID"].([]byte)
