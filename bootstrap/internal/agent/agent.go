@@ -15,7 +15,7 @@ type Route[Request, Response any] struct {
 	Path string
 	// Roles may call, by a client certificate of the agents' CA.
 	Roles []spec.Role
-	// ByToken routes take no certificate: the operation checks the token in its request.
+	// ByToken routes take no certificate: an operation that needs a token checks the one in its request.
 	ByToken bool
 	// AnyIncarnation routes also answer a host of another incarnation, so that it can learn of that.
 	AnyIncarnation bool

@@ -74,6 +74,7 @@ func (d *Daemon) Serve(ctx context.Context, l net.Listener) error {
 	agent.Handle(server, peers.Tokens(), d.tokens)
 	agent.Handle(server, peers.Join(), d.join)
 	agent.Handle(server, peers.Leave(), d.leave)
+	agent.Handle(server, peers.Clock(), func(context.Context, agent.Caller, struct{}) (time.Time, error) { return time.Now(), nil })
 	d.handleChanges(server)
 	d.handleAdoption(server)
 	d.handleBackups(server)

@@ -92,7 +92,7 @@ func (d *Daemon) join(ctx context.Context, caller agent.Caller, request peers.Jo
 		return response, err
 	}
 	defer release()
-	response = peers.JoinResponse{Incarnation: self.Host.Incarnation, Config: state.Config{Generation: self.Config.Generation, Cluster: self.Config.Cluster}}
+	response = peers.JoinResponse{Time: time.Now(), Incarnation: self.Host.Incarnation, Config: state.Config{Generation: self.Config.Generation, Cluster: self.Config.Cluster}}
 	switch request.Role {
 	case spec.Master:
 		response.Config = self.Config

@@ -27,8 +27,6 @@ import (
 
 const (
 	rerun = "run this host's bootstrap command again"
-	// maxSkew is the difference of clocks at which etcd starts to complain.
-	maxSkew = time.Second
 	// certificateWarning is how long before its end a certificate is mentioned.
 	certificateWarning = 30 * 24 * time.Hour
 )
@@ -171,6 +169,7 @@ func renewal(file string) string {
 
 func (d *Diagnosis) agents(ctx context.Context, env role.Env, self state.Self) {
 	if self.Host.Role == spec.Worker {
+		d.mastersClocks(ctx, self)
 		return
 	}
 	before := time.Now()
@@ -178,8 +177,6 @@ func (d *Diagnosis) agents(ctx context.Context, env role.Env, self state.Self) {
 	after := time.Now()
 	d.add(host.Error, "agents", err, rerun)
 	for _, a := range answers {
-		// The peer read its clock at some moment between the two readings of ours.
-		skew := max(before.Sub(a.Reply.Time), a.Reply.Time.Sub(after))
 		switch theirs := a.Reply.Disk.Incarnation(); {
 		case a.Err != nil && !errors.As(a.Err, new(net.Error)):
 			d.add(host.Error, "agents", fmt.Errorf("%s: %w", a.Peer, a.Err), "check that both hosts have the same secrets")
@@ -188,8 +185,8 @@ func (d *Diagnosis) agents(ctx context.Context, env role.Env, self state.Self) {
 		case !self.Host.Incarnation.Admits(theirs) && !theirs.Admits(self.Host.Incarnation):
 			d.add(host.Error, "agents", fmt.Errorf("%s is in incarnation %s, and this host in %s", a.Peer, theirs.ID, self.Host.Incarnation.ID),
 				"they are two clusters: run `bootstrap reset --force --yes` on the hosts of the one that you don't want")
-		case skew > maxSkew:
-			d.add(host.Warning, "clock", fmt.Errorf("the clock of %s is at least %s from this host's", a.Peer, skew.Round(time.Second)), "run a time service on both")
+		default:
+			d.clock(a.Peer, peers.Skew(before, a.Reply.Time, after))
 		}
 	}
 }

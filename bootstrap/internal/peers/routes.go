@@ -90,9 +90,11 @@ type JoinResponse struct {
 	Incarnation *state.Incarnation `json:"incarnation,omitempty"`
 	// BootstrapToken is kubeadm's.
 	BootstrapToken string `json:"bootstrapToken,omitempty"`
+	// Time is the master's. An agent of an earlier release leaves it out.
+	Time time.Time `json:"time,omitzero"`
 }
 
-// Join is the one route that gives anything to a caller without a certificate.
+// Join gives the cluster to a caller without a certificate.
 func Join() agent.Route[JoinRequest, JoinResponse] {
 	return agent.Route[JoinRequest, JoinResponse]{Path: "/v1/join", ByToken: true}
 }

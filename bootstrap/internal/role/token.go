@@ -22,6 +22,9 @@ import (
 // busyPause is the most that a host stays away when masters tell it to retry later.
 const busyPause = 3 * time.Second
 
+// maxJoinSkew is the time by which Kubernetes backdates a kubelet's certificate.
+const maxJoinSkew = 5 * time.Minute
+
 // redeem presents the token to one master after another until one answers or refuses.
 func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, request peers.JoinRequest) (response peers.JoinResponse, err error) {
 	request.Token, request.Role = token.Encode(), token.Role
@@ -38,12 +41,20 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 	}
 	var strangers doubt
 	err = plan.Wait(ctx, "a master to take the token", func(ctx context.Context) error {
-		var causes []string
+		var (
+			causes     []string
+			wrongClock error
+		)
 		ours, foreign, busy := false, false, false
 		for _, address := range addresses {
 			var err error
+			asked := time.Now()
 			if response, err = env.Network.Join(ctx, token.CAPin, address, request); err == nil {
-				return nil
+				if wrongClock = checkClock(address, asked, response.Time); wrongClock == nil {
+					return nil
+				}
+				// The wrong clock may be this master's.
+				continue
 			} else if agent.Refused(err) {
 				return plan.Permanent(fmt.Errorf("the master at %s refused: %w", address, err))
 			}
@@ -51,6 +62,9 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 			busy = busy || agent.Busy(err)
 			foreign = foreign || errors.Is(err, agent.ErrOtherCA) || errors.Is(err, agent.ErrNotMaster)
 			causes = append(causes, fmt.Sprintf("%s: %v", address, err))
+		}
+		if wrongClock != nil {
+			return plan.Permanent(wrongClock)
 		}
 		slices.Sort(causes)
 		err := errors.New(strings.Join(causes, "; "))
@@ -69,6 +83,14 @@ func redeem(ctx context.Context, env Env, token *pki.Token, known []spec.Host, r
 		return err
 	})
 	return response, err
+}
+
+func checkClock(master string, asked, theirs time.Time) error {
+	if skew := peers.Skew(asked, theirs, time.Now()); !theirs.IsZero() && skew > maxJoinSkew {
+		return fault.New(fmt.Sprintf("this host's clock is %s from that of the master at %s, which reads %s", skew.Round(time.Second), master, theirs.UTC().Format(time.RFC3339)),
+			"set the clock that is wrong, run a time service on both hosts, and run this command again")
+	}
+	return nil
 }
 
 // receive fetches a master's or etcd host's spec and secrets. given is the host's own cluster file, or nil.
