@@ -19,6 +19,10 @@ import (
 // ErrNoNodeForDNS says that CoreDNS waits for something that only the user can bring.
 var ErrNoNodeForDNS = errors.New("CoreDNS is not running, because no node is Ready and accepts its pods")
 
+// ErrDNSElsewhere says that CoreDNS is down on other nodes. A role command does not wait for those, whose
+// own commands may be the next that the user runs.
+var ErrDNSElsewhere = errors.New("no CoreDNS pod is ready, and they are on other nodes")
+
 // DNSWorks returns nil if a pod of kubeadm's CoreDNS is ready, or if the user has removed that add-on or
 // scaled it to zero.
 func (c *Client) DNSWorks(ctx context.Context) error {
@@ -42,12 +46,24 @@ func (c *Client) DNSWorks(ctx context.Context) error {
 
 // whyNoDNS explains pods of which none is ready.
 func whyNoDNS(template *corev1.PodSpec, pods []corev1.Pod, nodes []corev1.Node) error {
-	placed := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil })
+	var placed, stranded []string
+	for _, pod := range pods {
+		if name := pod.Spec.NodeName; name != "" && pod.DeletionTimestamp == nil {
+			placed = append(placed, name)
+			if slices.ContainsFunc(nodes, func(node corev1.Node) bool { return node.Name == name && NotReady(&node) != nil }) {
+				stranded = append(stranded, name)
+			}
+		}
+	}
+	// Kubernetes moves such pods after five minutes, and never while most nodes are down.
+	if len(placed) > 0 && len(stranded) == len(placed) {
+		return fmt.Errorf("%w that are not Ready: %s", ErrDNSElsewhere, strings.Join(slices.Compact(stranded), ", "))
+	}
 	// The user's own affinity is left to the scheduler to judge.
 	affinity := template.Affinity
 	refused := affinity != nil && affinity.NodeAffinity != nil && affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution != nil &&
 		slices.ContainsFunc(pods, unschedulable)
-	if !placed && (refused || !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return accepts(&node, template) })) {
+	if len(placed) == 0 && (refused || !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return accepts(&node, template) })) {
 		return ErrNoNodeForDNS
 	}
 	if len(pods) == 0 {
@@ -79,24 +95,29 @@ func accepts(node *corev1.Node, pod *corev1.PodSpec) bool {
 	})
 }
 
-// DNSServes is what a kubelet's credential can tell of DNSWorks: it fails if CoreDNS has started pods, and
-// none of them is ready. A kubelet may read Endpoints, but neither EndpointSlices nor other nodes' pods.
-func (c *Client) DNSServes(ctx context.Context) error {
+// DNSServes is what the kubelet of node can tell of DNSWorks: it fails if CoreDNS has started pods, and none
+// of them is ready. A kubelet may read Endpoints, but neither EndpointSlices nor other nodes and their pods.
+func (c *Client) DNSServes(ctx context.Context, node string) error {
 	endpoints, err := c.CoreV1().Endpoints(metav1.NamespaceSystem).Get(ctx, "kube-dns", metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	var waiting int
+	var elsewhere, here bool
 	for _, subset := range endpoints.Subsets {
 		if len(subset.Addresses) > 0 {
 			return nil
 		}
-		waiting += len(subset.NotReadyAddresses)
+		for _, address := range subset.NotReadyAddresses {
+			elsewhere, here = true, here || address.NodeName != nil && *address.NodeName == node
+		}
 	}
-	if waiting > 0 {
+	switch {
+	case here:
 		return errors.New("no CoreDNS pod is ready")
+	case elsewhere:
+		return ErrDNSElsewhere
 	}
 	return nil
 }

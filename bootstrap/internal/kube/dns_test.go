@@ -45,7 +45,7 @@ func TestDNSWorks(t *testing.T) {
 		"scaled to zero":          {0, "", ready, nil, "<nil>"},
 		"no pod yet":              {2, "", tainted(MasterLabel), nil, "no pod yet"},
 		"starting":                {2, "", ready, []string{starting}, "pod 0: container coredns is running but not ready"},
-		"its node is down":        {2, "", notReady, []string{starting}, "no CoreDNS pod is ready"},
+		"its node is down":        {2, "", notReady, []string{starting}, "other nodes that are not Ready: m"},
 		"the node has just begun": {2, "", tainted(corev1.TaintNodeNotReady), []string{pending}, "can't be scheduled"},
 		"no pod network":          {2, "", notReady, []string{pending}, noNode},
 		"the user's taint":        {2, "", tainted("own"), []string{pending}, noNode},
@@ -72,14 +72,15 @@ func TestDNSWorks(t *testing.T) {
 }
 
 func TestDNSServes(t *testing.T) {
-	for subsets, serves := range map[string]bool{
-		"[]":                               true,
-		"[{notReadyAddresses: [{ip: a}]}]": false,
-		"[{notReadyAddresses: [{ip: a}], addresses: [{ip: b}]}]": true,
+	for subsets, want := range map[string]string{
+		"[]": "<nil>",
+		"[{notReadyAddresses: [{nodeName: w}, {nodeName: m}]}]":  "no CoreDNS pod is ready",
+		"[{notReadyAddresses: [{nodeName: m}]}]":                 ErrDNSElsewhere.Error(),
+		"[{notReadyAddresses: [{ip: a}], addresses: [{ip: b}]}]": "<nil>",
 	} {
 		//nolint:staticcheck // A kubelet may read only this kind.
 		endpoints := decode[corev1.Endpoints](t, "{metadata: {name: kube-dns, namespace: kube-system}, subsets: "+subsets+"}")
-		if err := holding(t, endpoints).DNSServes(t.Context()); (err == nil) != serves {
+		if err := holding(t, endpoints).DNSServes(t.Context(), "w"); fmt.Sprint(err) != want {
 			t.Errorf("%s: %v", subsets, err)
 		}
 	}

@@ -51,6 +51,8 @@ func (r *run) judgeDNS(ctx context.Context, err error) error {
 	case err == nil:
 	case errors.Is(err, kube.ErrNoNodeForDNS):
 		plan.Warnf(ctx, "%v; %s", err, NoDNSNodeHint)
+	case errors.Is(err, kube.ErrDNSElsewhere):
+		plan.Warnf(ctx, "%v; `bootstrap status` on a master shows whether DNS has come up", err)
 	case kubeadm.Skips(r.current().Cluster, "addon/kube-proxy"):
 		plan.Warnf(ctx, "%v; CoreDNS needs what you run in place of kube-proxy", err)
 	default:
@@ -68,5 +70,5 @@ func (p *nodeProbe) dnsServes(ctx context.Context) error {
 	if err := p.connect(); err != nil {
 		return err
 	}
-	return p.api.DNSServes(ctx)
+	return p.api.DNSServes(ctx, p.self.Host.Name)
 }

@@ -13,8 +13,8 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-func (a fakeAPI) DNSWorks(context.Context) error  { return a.dns }
-func (a fakeAPI) DNSServes(context.Context) error { return a.dns }
+func (a fakeAPI) DNSWorks(context.Context) error          { return a.dns }
+func (a fakeAPI) DNSServes(context.Context, string) error { return a.dns }
 func (a fakeAPI) ControlPlaneCrashes(context.Context) ([]kube.Crash, error) {
 	if len(a.crashes) > 0 {
 		a.onChange()
@@ -30,6 +30,7 @@ func TestAMasterWorksOnlyWithDNSAndASteadyControlPlane(t *testing.T) {
 	}{
 		"DNS is down":            {dns: plan.Permanent(errors.New("no ready pod")), want: "no ready pod"},
 		"no node takes CoreDNS":  {dns: kube.ErrNoNodeForDNS, want: "<nil>"},
+		"its nodes are down":     {dns: kube.ErrDNSElsewhere, want: "<nil>"},
 		"its scheduler crashes":  {crashes: []kube.Crash{{Node: "host", Pod: "kube-scheduler-host"}}, want: "pod kube-scheduler-host"},
 		"another master crashes": {crashes: []kube.Crash{{Node: "other", Pod: "kube-scheduler-other"}}, want: "<nil>"},
 	} {

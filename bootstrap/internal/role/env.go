@@ -126,7 +126,7 @@ type API interface {
 	MarkMaster(ctx context.Context, node string, taints []corev1.Taint) error
 	NodeWorks(ctx context.Context, name string, want kube.Expect) error
 	DNSWorks(context.Context) error
-	DNSServes(context.Context) error
+	DNSServes(ctx context.Context, node string) error
 	ControlPlaneCrashes(context.Context) ([]kube.Crash, error)
 	Admit(ctx context.Context, name string, address netip.Addr, master bool, now time.Time) (string, error)
 }
