@@ -14,6 +14,8 @@ import (
 // one to have filled the memory. Our units have the same.
 const oomScore = -999
 
+const dockerPIDFile = "/var/run/docker.pid"
+
 // Protect gives each running service its default OOM score. It is for containers that were created
 // without one, and which a restart would not be worth. The caller must be allowed to lower scores.
 func (p *Project) Protect(ctx context.Context) error {
@@ -21,7 +23,7 @@ func (p *Project) Protect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var faults []error
+	faults := []error{p.protectDocker()}
 	for _, c := range p.Containers {
 		if c.DefaultOOMScoreAdj == 0 || c.OOMScoreAdj != 0 {
 			continue
@@ -36,6 +38,22 @@ func (p *Project) Protect(ctx context.Context) error {
 		}
 	}
 	return errors.Join(faults...)
+}
+
+// protectDocker is there because Docker's unit gives it -500, and a Docker that was killed stops every
+// container when it starts again.
+func (p *Project) protectDocker() error {
+	if p.self.Host.Engine != Docker {
+		return nil
+	}
+	pid, err := os.ReadFile(p.self.Root.Path(dockerPIDFile))
+	if err == nil {
+		err = setOOMScore(p.self.Root.Path("/proc/"+strings.TrimSpace(string(pid))+"/oom_score_adj"), oomScore)
+	}
+	if err != nil {
+		return fmt.Errorf("set the OOM score of Docker: %w", err)
+	}
+	return nil
 }
 
 func setOOMScore(file string, score int) error {

@@ -80,3 +80,20 @@ func TestProtectLeavesTheUsersScoreAndAProcessThatHasEnded(t *testing.T) {
 		}
 	}
 }
+
+func TestProtectCoversTheDockerThatRunsTheServices(t *testing.T) {
+	const dockerd = "/proc/9/oom_score_adj"
+	for name, want := range map[string]string{Docker: "-999", Containerd: "-500\n"} {
+		self := master(t)
+		self.Host.Engine = name
+		for path, text := range map[string]string{dockerPIDFile: "9", dockerd: "-500\n"} {
+			must(t, atomicfile.Write(self.Root.Path(path), []byte(text), 0o644))
+		}
+		project, err := Load(t.Context(), self, &Engines{Open: func(context.Context, string) (engine.Engine, error) { return running{}, nil }})
+		must(t, err)
+		must(t, project.Protect(t.Context()))
+		if got, err := os.ReadFile(self.Root.Path(dockerd)); string(got) != want {
+			t.Errorf("with the services in %s, Docker has %q, %v", name, got, err)
+		}
+	}
+}
