@@ -21,7 +21,7 @@ const registryUser, registryPassword = "puller", "open sesame, $1"
 // TestRegistry has no bundle. One host is a registry with a password and a private CA, and a file
 // server with the release site's layout. The worker gets only its token.
 func TestRegistry(t *testing.T) {
-	s := bare(t, lab.Topology{Hosts: lab.Hosts("master1", "worker2", "worker9")})
+	s := bare(t, lab.Topology{Hosts: lab.Hosts("master1", "worker1", "worker2", "worker9")})
 	master, worker, server := s.host("master1"), s.host("worker2"), s.host("worker9")
 	s.use(s.lab.ClusterFile())
 	registry, ca := s.serveImagesAndBinaries(server)
@@ -76,15 +76,14 @@ add rule inet cut in tcp dport { 5000, 8080 } ct reply bytes > 25000000 reject w
 			s.Fatalf("others can read the password in:\n%s", open)
 		}
 	})
-	s.check("TheKubeletPullsDirectlyAndThroughAMirror", func(s *scenario) {
-		pulled := func(name, image string) string {
-			return strings.Replace(pod(name, worker.Name, "sleep 86400"), lab.TestImage+", imagePullPolicy: Never", fmt.Sprintf("%q, imagePullPolicy: Always", image), 1)
-		}
-		s.eventually("the pods to be accepted", func() error {
-			_, err := s.lab.KubectlInput(s.ctx, pulled("direct", registry+"/busybox:1")+pulled("mirrored", lab.TestImage), "apply", "--validate=false", "-f", "-")
-			return err
-		})
-		s.kubectl("wait", "--for=condition=Ready", "--timeout=5m", "pod/direct", "pod/mirrored")
+	s.check("TheKubeletPullsDirectlyAndThroughAMirror", func(s *scenario) { s.kubeletPulls(worker, registry) })
+	s.check("SoDoesOneWhoseContainerdWasLeftRunning", func(s *scenario) {
+		h := s.host("worker1")
+		s.ok(h.Install(s.ctx, s.files))
+		says(s.launch(h, "worker", "--token-file", lab.TokenPath, "--timeout", "5m"), 0, "and works")
+		// The upkeep service would restart containerd, which would hide a failure.
+		s.sh(h, "systemctl stop bootstrap-upkeep; "+restartIsOwed)
+		s.kubeletPulls(h, registry)
 	})
 	s.check("EveryImageRemoved", func(s *scenario) { s.podsReturnWithoutImages(worker) })
 	s.check("BundleFromTheRegistryWithDockersLogin", func(s *scenario) {
@@ -95,6 +94,20 @@ add rule inet cut in tcp dport { 5000, 8080 } ct reply bytes > 25000000 reject w
 		s.contains(s.sh(worker, create+"; cd /root/job; bootstrap bundle verify bundle.tar -f cluster.yaml"), "verified", registry+"/k8s/coredns:", "kubelet")
 		s.sh(worker, `! grep -qF -e "$1" -e "$2" /root/job/bundle.tar`, registryPassword, basicAuth())
 	})
+}
+
+// kubeletPulls starts two pods on h, whose images come from the registry directly and as a mirror.
+func (s *scenario) kubeletPulls(h *lab.Host, registry string) {
+	s.Helper()
+	direct, mirrored := "direct-"+h.Name, "mirrored-"+h.Name
+	pulled := func(name, image string) string {
+		return strings.Replace(pod(name, h.Name, "sleep 86400"), lab.TestImage+", imagePullPolicy: Never", fmt.Sprintf("%q, imagePullPolicy: Always", image), 1)
+	}
+	s.eventually("the pods to be accepted", func() error {
+		_, err := s.lab.KubectlInput(s.ctx, pulled(direct, registry+"/busybox:1")+pulled(mirrored, lab.TestImage), "apply", "--validate=false", "-f", "-")
+		return err
+	})
+	s.kubectl("wait", "--for=condition=Ready", "--timeout=5m", "pod/"+direct, "pod/"+mirrored)
 }
 
 func basicAuth() string {

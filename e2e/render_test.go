@@ -161,7 +161,8 @@ func TestRenderedMaster(t *testing.T) {
 		s.contains(s.sh(h, "kubeadm config validate --config /var/lib/bootstrap/kubeadm/init.yaml"), "ok")
 	})
 	s.step("KubeadmBuildsTheCluster", func(s *scenario) {
-		// The host's preparation is the user's: the images, and a containerd that agrees with the kubelet.
+		// The host's preparation is the user's: the images, a containerd that agrees with the kubelet, and a
+		// resolver that is not on loopback, where CoreDNS would find itself.
 		s.sh(h, `sed -i '/bin_dir/s|=.*|= "/opt/cni/bin"|' /etc/containerd/config.toml
 bootstrap bundle load "$1"
 pause=$(ctr -n k8s.io images list -q | grep '/pause:')
@@ -169,12 +170,13 @@ sed -i "/restrict_oom_score_adj/a sandbox_image = \"$pause\"" /etc/containerd/co
 printf '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\noptions = {SystemdCgroup = true}\n' >>/etc/containerd/config.toml
 systemctl restart containerd
 sysctl -w net.ipv4.ip_forward=1
+echo "nameserver $2" >/etc/resolv.conf
 systemctl daemon-reload; systemctl enable --now bootstrap-etcd bootstrap-proxy; systemctl enable kubelet
 kubeadm init --config /var/lib/bootstrap/kubeadm/init.yaml --ignore-preflight-errors=SystemVerification,Swap,NumCPU
 export KUBECONFIG=/etc/kubernetes/admin.conf
 kubectl apply -f /var/lib/bootstrap/kubeadm/network.json
 kubectl wait --for=condition=Ready node/master1 --timeout=4m
-kubectl create secret generic kept --from-literal=word=yes`, s.bundle)
+kubectl create secret generic kept --from-literal=word=yes`, s.bundle, h.Address())
 	})
 	s.step("RoleCommandTakesOver", func(s *scenario) {
 		s.finish(s.start(h))
