@@ -145,10 +145,12 @@ func (p *page) backups(ctx context.Context, self state.Self) {
 		return
 	}
 	defer client.Close()
-	record, err := backup.ReadRecord(ctx, client)
-	if err != nil {
-		return
+	if record, err := backup.ReadRecord(ctx, client); err == nil {
+		p.backupRecord(record)
 	}
+}
+
+func (p *page) backupRecord(record backup.Record) {
 	var good backup.Entry
 	if record.Good != nil {
 		good = *record.Good
@@ -156,4 +158,5 @@ func (p *page) backups(ctx context.Context, self state.Self) {
 	p.gauge("snapshot_last_good_timestamp_seconds", "When the cluster's last backup was taken that reached every place, or 0.", seconds(good.Time))
 	p.gauge("snapshot_last_good_size_bytes", "The size of its snapshot.", good.Size)
 	p.gauge("snapshot_failing", "Whether the last attempt failed.", bit(record.Failure != nil))
+	p.gauge("snapshot_prune_failing", "Whether old backups could not be deleted from the S3 bucket after the last good one.", bit(record.Unpruned != nil))
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"example.com/bootstrap/bootstrap/internal/backup"
 	"example.com/bootstrap/bootstrap/internal/peers"
 )
 
@@ -18,5 +19,17 @@ bootstrap_certificate_end_timestamp_seconds{file="un\"readable"} 0
 `
 	if _, samples, _ := strings.Cut(p.String(), " gauge\n"); samples != want {
 		t.Errorf("got:\n%s", p)
+	}
+}
+
+func TestABucketThatIsNotPrunedHasItsOwnGauge(t *testing.T) {
+	for want, unpruned := range map[string]*backup.Failure{"0": nil, "1": {Message: "AccessDenied"}} {
+		p := new(page)
+		p.backupRecord(backup.Record{Good: new(backup.Entry), Unpruned: unpruned})
+		for _, sample := range []string{"snapshot_failing 0", "snapshot_prune_failing " + want} {
+			if !strings.Contains(p.String(), "\nbootstrap_"+sample+"\n") {
+				t.Errorf("no %q in:\n%s", sample, p)
+			}
+		}
 	}
 }
