@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -271,6 +272,19 @@ data:
 	}
 	if plane, _, err := ApplyKubeadm(c, "cm", []byte(clusterHead)); err != nil || !plane.Stacked {
 		t.Errorf("with no etcd given: got %+v, %v", plane, err)
+	}
+}
+
+func TestHTTPEndpointsAreNotedOnlyWhereTheyDiffer(t *testing.T) {
+	for port, want := range map[string]int{"2379": 0, "2381": 1} {
+		_, notes, err := ApplyKubeadm(new(spec.Cluster), "cm", []byte(`apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.37.3
+etcd: {external: {endpoints: ["https://10.0.0.1:2379"], httpEndpoints: ["https://10.0.0.1:`+port+`"]}}`))
+		notes = slices.DeleteFunc(notes, func(n Note) bool { return !strings.Contains(n.String(), "httpEndpoints") })
+		if err != nil || len(notes) != want || want > 0 && strings.Contains(notes[0].String(), unknownKey) {
+			t.Errorf("port %s: got %q, %v", port, notes, err)
+		}
 	}
 }
 

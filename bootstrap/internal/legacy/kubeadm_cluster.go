@@ -159,6 +159,13 @@ func (doc *document) readExternal(place source.Place) {
 	} else if !slices.Equal(slices.Sorted(slices.Values(endpoints)), slices.Sorted(slices.Values(x.Endpoints))) {
 		doc.disagree(field+".endpoints", place, endpoints, doc.places[field], x.Endpoints)
 	}
+	// From 1.35 kubeadm stores a copy of the endpoints here, unless it was given others.
+	for _, e := range doc.takeList(field + ".httpEndpoints") {
+		if !slices.Contains(endpoints, e.Value) {
+			doc.notes.Add(source.Dropped, e.Place, field+".httpEndpoints", "", "kubeadm will ask for etcd's version at its client endpoints")
+			break
+		}
+	}
 	for i, file := range []*string{&x.CAFile, &x.CertFile, &x.KeyFile} {
 		path := dotted(field, []string{"caFile", "certFile", "keyFile"}[i])
 		value, place := doc.take(path)
