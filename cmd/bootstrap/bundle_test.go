@@ -92,6 +92,18 @@ func TestBundleCreateAndVerify(t *testing.T) {
 	at.Refused(t, err, "is for Kubernetes 1.34.3, and the cluster is at 1.33.4")
 	_, err = runBundleCommand(t, bundleVerifyCommand(), at.File(t, at.Damage(t, data, "program of net")))
 	at.Refused(t, err, "net.example/net:1: layer 1: corrupt")
+
+	// A file that names no version has the default, until its cluster's secrets lie beside it.
+	unnamed := dir + "/unnamed.yaml"
+	at.Check(t, os.WriteFile(unnamed, []byte(strings.Replace(bundledCluster, "kubernetes: {version: 1.34.3}\n", "", 1)), 0o644))
+	_, err = runBundleCommand(t, bundleVerifyCommand(), out, "-f", unnamed)
+	if at.Refused(t, err, "the cluster is at "+images.DefaultKubernetes()); !strings.Contains(fault.Hint(err), "set kubernetes.version") {
+		t.Errorf("the hint is %q", fault.Hint(err))
+	}
+	_, err = bootstrap.Init(t.Context(), bootstrap.InitOptions{ClusterFile: dir + "/cluster.yaml", Dir: dir})
+	at.Check(t, err)
+	_, err = runBundleCommand(t, bundleVerifyCommand(), out, "-f", unnamed)
+	at.Check(t, err)
 }
 
 func TestBundleBarOnATerminal(t *testing.T) {

@@ -135,7 +135,9 @@ func (s *Supply) fits() error {
 		return fault.New(fmt.Sprintf("%s is for %s, and this host is %s", s.bundle.Name, m.Architecture, s.arch),
 			"make one with `bootstrap bundle create --arch "+s.arch+"`")
 	case want != spec.Version{} && m.Kubernetes != want.String():
-		return s.lacks(fmt.Errorf("%s is for Kubernetes %s, and the cluster is at %s", s.bundle.Name, m.Kubernetes, want))
+		err := s.lacks(fmt.Errorf("%s is for Kubernetes %s, and the cluster is at %s", s.bundle.Name, m.Kubernetes, want))
+		// Away from the cluster, a file that names no version would give the same bundle again.
+		return fault.WithHint(err, "with kubernetes.version set to %s, %s", want, fault.Hint(err))
 	}
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/internal/archive"
 	at "example.com/bootstrap/internal/archive/archivetest"
+	"example.com/bootstrap/internal/fault"
 )
 
 func TestABundleSuppliesEverythingWithoutTheNetwork(t *testing.T) {
@@ -74,7 +75,10 @@ func TestCheckRefusesWhatDoesNotFit(t *testing.T) {
 		f.opts.Bundle = at.File(t, data)
 		return f.open().Check(t.Context(), refs, binaries)
 	}
-	at.Refused(t, check(f.written(otherVersion), nil), "is for Kubernetes 1.33.4, and the cluster is at 1.34.3")
+	err := check(f.written(otherVersion), nil)
+	if at.Refused(t, err, "is for Kubernetes 1.33.4, and the cluster is at 1.34.3"); !strings.HasPrefix(fault.Hint(err), "with kubernetes.version set to 1.34.3, make a bundle") {
+		t.Errorf("the hint is %q", fault.Hint(err))
+	}
 	at.Refused(t, check(f.written(otherArch), nil), "is for s390x, and this host is "+runtime.GOARCH)
 	at.Refused(t, check(good, []string{"app.example/app:2"}, "kubelet"), "app:2 (it has app.example/app:1)", "has kubelet")
 	at.Refused(t, check(at.Damage(t, good, "pause program"), []string{f.pause()}), f.pause(), "corrupt")

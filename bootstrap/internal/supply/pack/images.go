@@ -39,7 +39,8 @@ func wanted(c *spec.Cluster, networkImages []string) []bundle.Image {
 func Serves(ctx context.Context, b *bundle.Reader, c *spec.Cluster, arch string) error {
 	const hint = "make a bundle from this cluster file with `bootstrap bundle create`"
 	if version := c.Kubernetes.Version.String(); b.Manifest != nil && b.Manifest.Kubernetes != version {
-		return fault.New(fmt.Sprintf("%s is for Kubernetes %s, and the cluster is at %s", b.Name, b.Manifest.Kubernetes, version), hint)
+		return fault.New(fmt.Sprintf("%s is for Kubernetes %s, and the cluster is at %s", b.Name, b.Manifest.Kubernetes, version),
+			"set kubernetes.version to what the cluster runs, if the file names none; or "+hint)
 	}
 	var faults []error
 	for _, want := range wanted(c, nil) {
