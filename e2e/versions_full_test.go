@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/mod/semver"
+
 	"example.com/bootstrap/e2e/lab"
 	"example.com/bootstrap/images"
 )
@@ -19,6 +21,9 @@ func earlierMinor(by int) images.Minor {
 	return all[len(all)-1-by]
 }
 
+// isPast reports whether a day, as YYYY-MM-DD, is over by the clock that the hosts share with the test.
+func isPast(day string) bool { return time.Now().UTC().Format(time.DateOnly) > day }
+
 // TestPreviousMinor builds the minor release before the default. Its worker has Debian's containerd 1.7.
 func TestPreviousMinor(t *testing.T) {
 	row := earlierMinor(1)
@@ -28,8 +33,12 @@ func TestPreviousMinor(t *testing.T) {
 		master, worker := s.host("master1"), s.host("worker1")
 		for _, h := range []*lab.Host{master, worker} {
 			warnings := s.warningsWhileHealthy(h)
-			if s.contains(warnings, ended+"; it runs on worker1\n", unsupported); strings.Contains(warnings, "runs on master1") {
+			if s.contains(warnings, ended+"; it runs on worker1\n", unsupported); strings.Count(warnings, unsupported) != 1 {
 				s.Fatalf("%s warns of the master's containerd:\n%s", h.Name, warnings)
+			}
+			// A worker lists only itself.
+			if day := images.ContainerdEndOfLife(strings.TrimPrefix(semver.MajorMinor("v"+images.DefaultContainerd), "v")); strings.Contains(warnings, "runs on master1") != (h == master && isPast(day)) {
+				s.Fatalf("support for the master's containerd ends on %s, and the warnings on %s are:\n%s", day, h.Name, warnings)
 			}
 		}
 		s.refused(s.start(worker), 0, ended, unsupported)
@@ -110,8 +119,7 @@ func smallCluster(t *testing.T, row images.Minor, worker lab.HostSpec) *scenario
 	})
 	s.check("PodResolvesAService", func(s *scenario) { s.crossHosts("worker1", "master1") })
 	s.check("StatusGivesTheEndOfLifeOnceItIsPast", func(s *scenario) {
-		past := time.Now().UTC().Format(time.DateOnly) > row.EndOfLife
-		if warnings := s.warningsWhileHealthy(master); strings.Contains(warnings, "end of life on "+row.EndOfLife) != past {
+		if warnings := s.warningsWhileHealthy(master); strings.Contains(warnings, "end of life on "+row.EndOfLife) != isPast(row.EndOfLife) {
 			s.Fatalf("support ends on %s, and the warnings are:\n%s", row.EndOfLife, warnings)
 		}
 	})
