@@ -49,8 +49,8 @@ func TestVirtualHosts(t *testing.T) {
 		s.contains(s.sh(master, "firewall-cmd --list-services"), "bootstrap")
 	})
 	s.check("WorkerWithAWrongClockIsRefused", func(s *scenario) {
-		s.sh(worker, "date --set '-1 day'")
-		defer s.sh(worker, "date --set '+1 day'")
+		s.sh(worker, "date --set '-10 minutes'")
+		defer s.sh(worker, "date --set '+10 minutes'")
 		s.refused(s.start(worker, "--timeout", "1m"), 1, "clock")
 		s.sh(worker, "test ! -e /var/lib/bootstrap/host.json")
 	})
@@ -60,7 +60,7 @@ func TestVirtualHosts(t *testing.T) {
 		s.contains(s.cloudInitEnds(worker), "status: done", "of cluster lab, and works")
 	})
 	s.step("DoctorsRulesOpenUfw", func(s *scenario) {
-		s.fails(master, "curl --insecure --max-time 3 https://"+worker.Address()+":10250", "timed out")
+		s.fails(master, "curl --insecure --max-time 3 https://"+worker.Address()+":10250", "curl: (28)")
 		s.sh(worker, s.doctorsFix(worker, "firewall"))
 	})
 	var p probes
@@ -74,6 +74,11 @@ func TestVirtualHosts(t *testing.T) {
 			// This is 10.96.0.1:443, with round-robin scheduling.
 			s.contains(s.sh(h, "cat /proc/net/ip_vs"), "0A600001:01BB rr")
 		}
+	})
+	s.check("DoctorNamesAWorkersClock", func(s *scenario) {
+		s.sh(worker, "date --set '+2 minutes'")
+		defer s.sh(worker, "date --set '-2 minutes'")
+		s.contains(s.sh(worker, "bootstrap doctor || true"), "the clock of master-1")
 	})
 	s.check("AppArmorConfinesPods", func(s *scenario) {
 		s.contains(s.kubectl("exec", "daemonset/probe", "--", "cat", "/proc/1/attr/current"), "cri-containerd.apparmor.d (enforce)")
