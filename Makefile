@@ -13,7 +13,7 @@ export VERSION
 # The container engine's programs are there, and root's PATH may lack it.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: build bin/bootstrap bin/lab image release up down lint unit e2e e2e-full test bench clean
+.PHONY: build bin/bootstrap bin/lab image release up down lint unit e2e e2e-full test bench conformance clean
 .NOTPARALLEL:
 
 build: bin/bootstrap bin/lab
@@ -67,6 +67,10 @@ test: lint unit e2e
 # BENCH holds flags for e2e/bench, such as `--pairs 5` or `--parts crowd`.
 bench: build
 	go run ./e2e/bench $(BENCH)
+
+# CONFORMANCE holds flags for e2e/conformance, such as `--parts serial`. A second run resumes the first.
+conformance: build
+	go run ./e2e/conformance $(CONFORMANCE)
 
 clean:
 	rm -rf bin dist

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"example.com/bootstrap/e2e/lab"
+	"example.com/bootstrap/e2e/lab/parts"
+	"example.com/bootstrap/images"
+)
+
+// runInLab builds a new cluster, so that nothing is left of an interrupted test, and runs tests on it.
+func runInLab(ctx context.Context, suite parts.Conformance, product parts.Product, results *results, tests []string, procs int) (err error) {
+	dir, err := results.newRun()
+	if err != nil {
+		return err
+	}
+	log, err := os.Create(filepath.Join(dir, "lab.log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	progress("building a cluster for %d tests; the logs are in %s", len(tests), dir)
+	// The lab has no route out, and its resolver answers no outside name. These hosts have Docker: on
+	// one that runs the product under ctr, containerd would be restarted in the middle of the tests.
+	l, err := lab.Create(ctx, lab.Topology{Hosts: lab.Hosts("master1", "worker2", "worker4")}, log)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil || len(results.notPassed(tests)) > 0 {
+			err = errors.Join(err, l.Evidence(ctx, filepath.Join(dir, "hosts")))
+		}
+		if os.Getenv("LAB_KEEP") == "" {
+			err = errors.Join(err, lab.Down(context.WithoutCancel(ctx), log))
+		}
+	}()
+	// The results belong to this build, even if the checkout has been edited since.
+	l.Parts.Prebuilt = product.Linux
+	r := runner{master: l.Host("master1"), results: results, dir: dir, procs: procs}
+	if r.suite, err = l.Share(suite.Suite, "e2e.test"); err != nil {
+		return err
+	}
+	if r.ginkgo, err = l.Share(suite.Ginkgo, "ginkgo"); err != nil {
+		return err
+	}
+	mirror, err := serveImages(ctx, l, r.master, suite)
+	if err != nil {
+		return err
+	}
+	if err := buildCluster(ctx, l, mirror); err != nil {
+		return err
+	}
+	return r.run(ctx, tests)
+}
+
+const registryConfig = `version: 0.1
+storage: {filesystem: {rootdirectory: /var/lib/registry}}
+http: {addr: ":5000"}
+`
+
+// The images pass through a namespace of their own, so the kubelet has none until it pulls them.
+const pushScript = `archive=$1 ref=$2 registry=$3
+curl --silent --show-error --fail --retry 30 --retry-delay 1 --retry-connrefused "http://$registry/v2/"
+ctr --namespace push images import --local --no-unpack "$archive"
+ctr --namespace push images push --local --plain-http "$registry/${ref#*/}" "$ref"`
+
+// serveImages has h run a registry that holds the suite's images, and returns its URL.
+func serveImages(ctx context.Context, l *lab.Lab, h *lab.Host, suite parts.Conformance) (string, error) {
+	program, err := l.Share(suite.Registry, "registry")
+	if err != nil {
+		return "", err
+	}
+	const config = "/etc/registry.yaml"
+	if err := h.WriteFile(ctx, config, []byte(registryConfig), 0o644); err != nil {
+		return "", err
+	}
+	if _, err := h.Run(ctx, "systemd-run", "--unit", "registry", program, "serve", config); err != nil {
+		return "", err
+	}
+	registry := h.Address() + ":5000"
+	for ref, archive := range suite.Images {
+		shared, err := l.Share(archive, "image-"+parts.Key(archive)+".tar")
+		if err != nil {
+			return "", err
+		}
+		if _, err := h.Sh(ctx, pushScript, shared, ref, registry); err != nil {
+			return "", fmt.Errorf("push %s: %w", ref, err)
+		}
+	}
+	return "http://" + registry, nil
+}
+
+// buildCluster builds the lab's usual cluster, with mirror in front of upstream's registry.
+func buildCluster(ctx context.Context, l *lab.Lab, mirror string) error {
+	registries := fmt.Appendf(nil, "registries:\n  %s: {mirrors: [%q]}\n%s", images.DefaultRepository, mirror, lab.KubeadmDocuments)
+	file := bytes.Replace(l.ClusterFile(), []byte(lab.KubeadmDocuments), registries, 1)
+	bundle, err := l.Bundle(ctx, file)
+	if err != nil {
+		return err
+	}
+	files, err := l.Init(ctx, file)
+	if err != nil {
+		return err
+	}
+	return lab.Converge(ctx, l.Hosts(), files, bundle)
+}
