@@ -34,6 +34,8 @@ func (h *Host) create(ctx context.Context) error {
 		"--env", "LAB_GATEWAY4=" + firstNetwork.ipv4(gatewayNumber).String(),
 		"--env", "LAB_GATEWAY6=" + firstNetwork.ipv6(gatewayNumber).String(),
 		"--env", fmt.Sprint("LAB_NUMBER=", h.number()),
+		// On cgroup v1, ctr 2 would add a warning of its own to the output of every command.
+		"--env", "CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1",
 	}
 	args = append(args, addressFlags(firstNetwork, t.Family, h.number())...)
 	if h.Kind != NoRuntime && !h.DebianContainerd {
