@@ -87,14 +87,17 @@ fi
 bridge_network
 keep_connected &
 
-# Emulation is faster with one processor, and without five-level paging and the string instructions.
-processor=(-accel tcg -smp 1 -cpu max,la57=off,erms=off,fsrm=off,fzrm=off,fsrs=off,fsrc=off)
+# Emulation is faster without five-level paging, the string instructions and the kernel's defences
+# against speculation, which an emulator does not do.
+processor=(-accel tcg,thread=multi,tb-size=2047 -cpu max,la57=off,erms=off,fsrm=off,fzrm=off,fsrs=off,fsrc=off)
+mitigations=off
 # Some machines have a /dev/kvm without the processor's support, and it can't run a stock kernel.
 if grep -qwE 'vmx|svm' /proc/cpuinfo && mknod /dev/kvm c 10 232 && (: <>/dev/kvm); then
-	processor=(-accel kvm -smp 2 -cpu host)
+	processor=(-accel kvm -cpu host)
+	mitigations=auto
 fi
-exec qemu-system-x86_64 -nodefaults -display none -serial stdio -machine q35 "${processor[@]}" -m 4096 \
-	-kernel /vmlinuz -initrd /initrd.img -append 'root=/dev/vda rw console=ttyS0 loglevel=4' \
+exec qemu-system-x86_64 -nodefaults -display none -serial stdio -machine q35 "${processor[@]}" -smp 2 -m 3072 \
+	-kernel /vmlinuz -initrd /initrd.img -append "root=/dev/vda rw console=ttyS0 loglevel=4 mitigations=$mitigations" \
 	-drive file=$machine/disk,format=raw,if=virtio -drive file=$machine/swap,format=raw,if=virtio \
 	-netdev tap,id=lab,ifname=tap0,script=no,downscript=no -device "virtio-net-pci,netdev=lab,mac=$mac,romfile=" \
 	-virtfs local,path=/mnt/lab,mount_tag=lab,security_model=none,readonly=on -device virtio-rng-pci
