@@ -92,6 +92,11 @@ func (s *scenario) check(name string, part func(*scenario)) bool {
 	})
 }
 
+// waitBound allows for the slow clocks of virtual machines.
+func (s *scenario) waitBound() time.Duration {
+	return *waitBound * time.Duration(max(1, s.lab.Topology().Machines()))
+}
+
 func (s *scenario) ok(err error) {
 	s.Helper()
 	if err != nil {
@@ -130,7 +135,7 @@ func (s *scenario) launch(h *lab.Host, args ...string) *lab.Process {
 // await returns once a run's progress holds text.
 func (s *scenario) await(p *lab.Process, text string) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.ctx, *waitBound)
+	ctx, cancel := context.WithTimeout(s.ctx, s.waitBound())
 	defer cancel()
 	s.ok(p.Await(ctx, text))
 }
@@ -195,7 +200,7 @@ func (s *scenario) kubectl(args ...string) string {
 // eventually waits for something that the cluster does in its own time.
 func (s *scenario) eventually(what string, check func() error) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.ctx, *waitBound)
+	ctx, cancel := context.WithTimeout(s.ctx, s.waitBound())
 	defer cancel()
 	for err := check(); err != nil; err = check() {
 		select {

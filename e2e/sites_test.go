@@ -24,7 +24,7 @@ func (s *scenario) layOutBinaries(h *lab.Host, dir string) {
 // sitesScript serves the bundle's images and the binaries under their public names, and answers for
 // those names in DNS. It prints the CA.
 const sitesScript = `sites=$1 coredns=$2 address=$3 bundle=$4 names="registry.k8s.io dl.k8s.io lab.test"
-mkdir -p /srv/sites; cd /srv/sites; key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 9"
+mkdir -p /srv/sites; cd /srv/sites; key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 9 -not_before 20250101000000Z"
 openssl req -x509 $key -keyout ca.key -out ca.crt -subj /CN=public-ca
 openssl req -x509 $key -keyout tls.key -out tls.crt -subj /CN=sites -CA ca.crt -CAkey ca.key \
   -addext "subjectAltName=DNS:${names// /,DNS:}" -addext basicConstraints=CA:false

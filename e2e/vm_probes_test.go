@@ -111,9 +111,12 @@ func (p probes) talk() {
 func (p probes) outlive(hosts []*lab.Host, restart func([]*lab.Host)) {
 	p.s.Helper()
 	begun := time.Now()
+	// The pods' times are those of the hosts' clocks.
+	since, err := time.Parse(time.RFC3339, p.s.sh(hosts[0], "date --iso-8601=seconds"))
+	p.s.ok(err)
 	restart(hosts)
 	booted := time.Now()
-	p.ready(hosts, begun)
+	p.ready(hosts, since)
 	p.s.Logf("the hosts were back after %s, and every pod %s later", booted.Sub(begun).Round(time.Second), time.Since(booted).Round(time.Second))
 	p.talk()
 }

@@ -97,11 +97,11 @@ func TestVirtualThreeServers(t *testing.T) {
 		s.contains(s.kubectl("exec", "daemonset/probe", "--", "nslookup", "-type=a", "dl.k8s.io."), s.host("worker9").Address())
 	})
 	s.check("SkewedClock", func(s *scenario) {
-		w := s.writeWith(s.etcdClient(s.etcdAccess(masters[0])), 200*time.Millisecond)
+		w := s.writeWithin(s.etcdClient(s.etcdAccess(masters[0])), time.Second, 10*time.Second)
 		for _, step := range []string{"+2 hours", "-2 hours"} {
 			s.sh(masters[2], `date --set "$1"`, step)
 			s.healthy(masters[0], 3, 4)
-			named := strings.Contains(s.sh(masters[0], "bootstrap doctor || true"), "the clock of master-3")
+			named := regexp.MustCompile(`the clock of master-3 .* at least [12]h`).MatchString(s.sh(masters[0], "bootstrap doctor || true"))
 			if skewed := step[0] == '+'; named != skewed {
 				s.Fatalf("after a step of %s, doctor names the clock: %t", step, named)
 			}
@@ -109,7 +109,7 @@ func TestVirtualThreeServers(t *testing.T) {
 		s.lostNothing(w)
 	})
 	s.step("PowerCutDuringWrites", func(s *scenario) {
-		w := s.writeWith(s.etcdClient(s.etcdAccess(masters[0])), 200*time.Millisecond)
+		w := s.writeWithin(s.etcdClient(s.etcdAccess(masters[0])), time.Second, 10*time.Second)
 		p := s.startProbes(4)
 		p.outlive(nodes, s.cutPower)
 		s.lostNothing(w)

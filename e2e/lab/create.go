@@ -55,6 +55,7 @@ func (h *Host) create(ctx context.Context) error {
 	disk, script := "/var", "container.sh"
 	if h.Virtual {
 		disk, script = "/machine", "virtual.sh"
+		args = append(args, "--env", fmt.Sprint("LAB_MACHINES=", t.Machines()), "--env", fmt.Sprint("LAB_STARTED=", l.record.Started.Unix()))
 	}
 	if err := l.engine.run(ctx, append(args, "--volume", disk, image, "/bin/bash", scriptDir+script)...); err != nil {
 		return err

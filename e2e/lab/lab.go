@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"example.com/bootstrap/e2e/lab/parts"
 	"example.com/bootstrap/internal/fault"
@@ -60,6 +61,7 @@ type Lab struct {
 // record is what one process leaves for the next.
 type record struct {
 	Topology Topology
+	Started  time.Time
 	// Users is true of a lab that Up made, which Create does not replace.
 	Users bool
 }
@@ -118,6 +120,7 @@ func create(ctx context.Context, r record, log io.Writer) (*Lab, error) {
 	if r.Topology, err = r.Topology.complete(); err != nil {
 		return nil, fault.Usage(err)
 	}
+	r.Started = time.Now()
 	l.record = r
 	if l.engine, err = ensureEngine(ctx, l.stateDir, l.log); err != nil {
 		return nil, err

@@ -21,6 +21,16 @@ type Topology struct {
 	Online bool
 }
 
+// Machines counts the virtual machines. Where they are emulated, their clocks run that many times slower.
+func (t Topology) Machines() (count int) {
+	for _, h := range t.Hosts {
+		if h.Virtual {
+			count++
+		}
+	}
+	return count
+}
+
 // HostSpec describes a host. Only Name is required.
 type HostSpec struct {
 	// Name is masterN, workerN or etcdN, with N from 1 to 39. It fixes the host's addresses.

@@ -30,7 +30,7 @@ func (s *Store) RootFS(ctx context.Context, extra ...string) (string, error) {
 // virtualPackages are what a server has beyond a container, and the emulator that runs it.
 var virtualPackages = []string{
 	"linux-image-amd64", "initramfs-tools", "zstd", "udev", "apparmor", "systemd-resolved", "systemd-zram-generator",
-	"ufw", "openssh-server", "openssh-client", "e2fsprogs", "qemu-system-x86",
+	"ufw", "openssh-server", "openssh-client", "e2fsprogs", "qemu-system-x86", "libfaketime",
 }
 
 // VirtualRootFS is RootFS for a virtual machine, and for the container that runs it.

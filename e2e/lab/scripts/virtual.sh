@@ -1,7 +1,8 @@
 #!/bin/bash
 # The first process of a container that holds a virtual machine. The machine's disk starts as a copy
 # of the container's own files, and the machine takes the container's place on the lab's network.
-# LAB_NUMBER ends its addresses, and LAB_GATEWAY4 is its router.
+# LAB_NUMBER ends its addresses, and LAB_GATEWAY4 is its router. The lab was started at
+# LAB_STARTED, in seconds since 1970, with LAB_MACHINES virtual machines.
 set -euo pipefail
 . "${0%/*}/install.sh"
 
@@ -80,6 +81,17 @@ keep_connected() {
 	done
 }
 
+# An emulated master needs a whole core just for its timers, and misses its deadlines with less. So the
+# machines' time passes once for all of them: with three, a second takes three. They agree on the time,
+# also after one has been off, since all count from the lab's start.
+slow_the_clock() {
+	[ "$LAB_MACHINES" -gt 1 ] || return 0
+	local now=$((LAB_STARTED + (EPOCHSECONDS - LAB_STARTED) / LAB_MACHINES))
+	options+=(-rtc "base=$(date --utc --date @$now +%FT%T)")
+	FAKETIME="+0 x$(awk "BEGIN {print 1 / $LAB_MACHINES}")"
+	export FAKETIME LD_PRELOAD=/usr/lib/x86_64-linux-gnu/faketime/libfaketime.so.1
+}
+
 if [ ! -e $machine/swap ]; then
 	configure_guest
 	make_disks
@@ -87,17 +99,19 @@ fi
 bridge_network
 keep_connected &
 
-# Emulation is faster without five-level paging, the string instructions and the kernel's defences
-# against speculation, which an emulator does not do.
-processor=(-accel tcg,thread=multi,tb-size=2047 -cpu max,la57=off,erms=off,fsrm=off,fzrm=off,fsrs=off,fsrc=off)
-mitigations=off
 # Some machines have a /dev/kvm without the processor's support, and it can't run a stock kernel.
 if grep -qwE 'vmx|svm' /proc/cpuinfo && mknod /dev/kvm c 10 232 && (: <>/dev/kvm); then
-	processor=(-accel kvm -cpu host)
-	mitigations=auto
+	options=(-accel kvm -cpu host -smp 2)
+else
+	# Emulation is faster without five-level paging, the string instructions, and the kernel's defences
+	# against speculation, which an emulator does not do.
+	options=(-accel tcg,thread=multi -cpu max,la57=off,erms=off,fsrm=off,fzrm=off,fsrs=off,fsrc=off)
+	options+=(-smp $((LAB_MACHINES > 1 ? 1 : 2)))
+	kernel_options=mitigations=off
+	slow_the_clock
 fi
-exec qemu-system-x86_64 -nodefaults -display none -serial stdio -machine q35 "${processor[@]}" -smp 2 -m 3072 \
-	-kernel /vmlinuz -initrd /initrd.img -append "root=/dev/vda rw console=ttyS0 loglevel=4 mitigations=$mitigations" \
+exec qemu-system-x86_64 -nodefaults -display none -serial stdio -machine q35 "${options[@]}" -m 3072 \
+	-kernel /vmlinuz -initrd /initrd.img -append "root=/dev/vda rw console=ttyS0 loglevel=4 ${kernel_options-}" \
 	-drive file=$machine/disk,format=raw,if=virtio -drive file=$machine/swap,format=raw,if=virtio \
 	-netdev tap,id=lab,ifname=tap0,script=no,downscript=no -device "virtio-net-pci,netdev=lab,mac=$mac,romfile=" \
 	-virtfs local,path=/mnt/lab,mount_tag=lab,security_model=none,readonly=on -device virtio-rng-pci
