@@ -19,7 +19,7 @@ import (
 const TestImage = "lab.test/busybox:1"
 
 // recipeVersion is an input of every image. Raise it when a recipe in this file changes.
-const recipeVersion = "1"
+const recipeVersion = "2"
 
 // recipe describes an image.
 type recipe struct {
@@ -195,7 +195,7 @@ func (s *Store) kubernetesArchives(ctx context.Context, release images.Release) 
 var proxyTools = []string{
 	"/usr/sbin/iptables", "/usr/sbin/iptables-save", "/usr/sbin/iptables-restore",
 	"/usr/sbin/ip6tables", "/usr/sbin/ip6tables-save", "/usr/sbin/ip6tables-restore",
-	"/usr/lib/*-linux-gnu/xtables/*", "/usr/sbin/nft", "/usr/sbin/ipset", "/usr/sbin/conntrack",
+	"/usr/lib/*-linux-gnu/xtables/*", "/usr/sbin/nft", "/usr/sbin/ipset", "/usr/sbin/conntrack", "/etc/protocols",
 }
 
 // coreDNSLayer marks the program with CAP_NET_BIND_SERVICE, so that it binds port 53 without root.
