@@ -29,7 +29,7 @@ spec:
       terminationGracePeriodSeconds: 0
       tolerations: [{operator: Exists}]
       containers:
-        - {name: main, image: "` + lab.TestImage + `", command: [sh, -c, "hostname >/tmp/index.html; httpd -f -p 8080 -h /tmp"]}
+        - {name: main, image: "` + lab.TestImage + `", command: [sh, -c, "hostname >/tmp/index.html; trap exit TERM; httpd -f -p 8080 -h /tmp & wait"]}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: probe}, spec: {type: NodePort, selector: {app: probe}, ports: [{port: 80, targetPort: 8080, nodePort: 30080}]}}`
 
