@@ -177,6 +177,8 @@ func TestOneHost(t *testing.T) {
 	s.crossHosts("master1", "master1")
 	s.contains(s.sh(h, "cat /etc/containerd/config.toml.bootstrap-backup /etc/containerd/config.toml | grep -c /var/lib/containerd/opt"), "2")
 	s.rerunChangesNothing(h)
+	s.etcdOutlivesTheAPIServer(h)
+	s.healthy(h, 1, 1)
 	// As after a reboot in the middle of a bad change: the kubelet has never heard from the API, and can't.
 	s.sh(h, `systemctl stop kubelet
 sed -i 's/^    - kube-apiserver$/&\n    - --no-such-flag/' /etc/kubernetes/manifests/kube-apiserver.yaml

@@ -101,19 +101,23 @@ func TestVirtualHosts(t *testing.T) {
 		}
 		s.contains(s.sh(worker, "journalctl --boot --dmesg"), "swap on /dev/vdb")
 	})
-	s.check("EtcdOutlivesTheAPIServerWhenMemoryRunsOut", func(s *scenario) {
-		before := s.sh(master, ourProcesses)
-		s.contains(before, "etcd", "agent", "proxy")
-		s.sh(master, killUntilAPIServer)
-		s.equal("our processes", s.sh(master, ourProcesses), before)
-		s.healthy(master, 1, 2)
-	})
+}
+
+// etcdOutlivesTheAPIServer checks in which order a master's processes die when its memory runs out.
+func (s *scenario) etcdOutlivesTheAPIServer(master *lab.Host) {
+	s.Helper()
+	before := s.sh(master, ourProcesses)
+	s.contains(before, "etcd", "agent", "proxy")
+	s.sh(master, killUntilAPIServer)
+	s.equal("our processes", s.sh(master, ourProcesses), before)
 }
 
 const ourProcesses = `pgrep --list-full --full '^\S*(etcd --|bootstrap (agent|proxy))' | cut -c -60`
 
-// killUntilAPIServer has the kernel's OOM killer choose one victim after another.
-const killUntilAPIServer = `pid=$(pgrep --exact kube-apiserver); echo -1000 >/proc/self/oom_score_adj
+// killUntilAPIServer has the kernel's OOM killer choose one victim after another. It spares
+// itself and its connection.
+const killUntilAPIServer = `pid=$(pgrep --exact kube-apiserver)
+for own in $$ $(pgrep sshd); do echo -1000 >"/proc/$own/oom_score_adj"; done
 for try in $(seq 300); do
   [ -e "/proc/$pid" ] || exit 0
   echo f >/proc/sysrq-trigger; sleep 0.3
