@@ -114,10 +114,12 @@ func (s *scenario) etcdOutlivesTheAPIServer(master *lab.Host) {
 
 const ourProcesses = `pgrep --list-full --full '^\S*(etcd --|bootstrap (agent|proxy))' | cut -c -60`
 
-// killUntilAPIServer has the kernel's OOM killer choose one victim after another. It spares
-// itself and its connection.
+// killUntilAPIServer has the kernel's OOM killer choose one victim after another. It spares the
+// distribution's own services, which include this script's connection.
 const killUntilAPIServer = `pid=$(pgrep --exact kube-apiserver)
-for own in $$ $(pgrep sshd); do echo -1000 >"/proc/$own/oom_score_adj"; done
+for spared in $(find /sys/fs/cgroup/system.slice -name cgroup.procs | grep -vE 'docker|containerd|kubelet|bootstrap' | xargs cat); do
+  echo -1000 2>/dev/null >"/proc/$spared/oom_score_adj" || true
+done
 for try in $(seq 300); do
   [ -e "/proc/$pid" ] || exit 0
   echo f >/proc/sysrq-trigger; sleep 0.3
