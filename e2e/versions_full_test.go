@@ -51,7 +51,8 @@ func TestPreviousMinor(t *testing.T) {
 // that name no version.
 func TestOldestMaintainedMinor(t *testing.T) {
 	row := earlierMinor(2)
-	s := smallCluster(t, row, lab.HostSpec{Name: "worker1"})
+	// Under ctr, the worker would run the cluster's pause image under the name that its containerd prefers.
+	s := smallCluster(t, row, lab.HostSpec{Name: "worker1", Kind: lab.Docker})
 	master := s.host("master1")
 	c := s.lab.Cluster()
 	c.Etcd.Version = ""
