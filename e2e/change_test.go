@@ -109,7 +109,10 @@ func (s *scenario) follows(masters, members []*lab.Host) {
 	s.Helper()
 	urls := clientURLs(members)
 	stored := s.sh(masters[0], "kubectl -n kube-system get cm kubeadm-config -o jsonpath={.data.ClusterConfiguration}")
-	if s.contains(stored, urls...); strings.Count(stored, ":2379") != len(urls) {
+	// From 1.35, kubeadm lists the members a second time.
+	lists := 1 + strings.Count(stored, "httpEndpoints:")
+	missing := func(url string) bool { return strings.Count(stored, url) != lists }
+	if slices.ContainsFunc(urls, missing) || strings.Count(stored, ":2379") != lists*len(urls) {
 		s.Fatalf("kubeadm's stored configuration:\n%s", stored)
 	}
 	if list := s.sh(masters[0], `eval "$(bootstrap etcdctl-env)"; etcdctl member list`); strings.Count(list, ", started, ") != len(urls) || strings.Count(list, "\n") != len(urls)-1 || strings.Contains(list, "true") {
