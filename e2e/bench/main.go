@@ -10,7 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/pflag"
@@ -20,7 +20,9 @@ import (
 
 // bench is one run of the command.
 type bench struct {
-	pairs int
+	// pairs is how often each side builds a cluster. longPairs is for what takes minutes, or needs a cluster first.
+	pairs, longPairs int
+	parts            []part
 	// dir gets the timelines, the log, and the hosts' logs after a failure.
 	dir      string
 	out, log io.Writer
@@ -40,13 +42,17 @@ func main() {
 
 func run(ctx context.Context) (err error) {
 	b := &bench{out: os.Stdout, sides: []side{&product{}, &manual{}}}
-	pflag.IntVar(&b.pairs, "pairs", 3, "how often each side builds each thing")
+	pflag.IntVar(&b.pairs, "pairs", 5, "how often each side builds a cluster, and etcd alone")
+	pflag.IntVar(&b.longPairs, "long-pairs", 1, "how often each side does the operations that take minutes")
 	pflag.StringVar(&b.dir, "dir", "bin/bench", "where the timelines and the log go")
-	parts := pflag.StringSlice("parts", []string{"etcd", "cluster", "rest"}, "which of etcd, cluster, rest and crowd to measure; rest needs cluster")
-	alone := pflag.Bool("alone", false, "leave the script out, as when profiling")
+	named := pflag.StringSlice("parts", partNames(func(p part) bool { return !p.extra }), "what to measure, from "+strings.Join(partNames(func(part) bool { return true }), ", "))
+	alone := pflag.Bool("alone", false, "leave the stock tools out, as when profiling")
 	pflag.Parse()
-	if b.pairs < 1 || slices.ContainsFunc(*parts, func(p string) bool { return !slices.Contains([]string{"etcd", "cluster", "rest", "crowd"}, p) }) {
-		return errors.New("give at least one pair, and parts from etcd, cluster, rest and crowd")
+	if b.pairs < 1 || b.longPairs < 1 {
+		return errors.New("give at least one pair")
+	}
+	if b.parts, err = partsNamed(*named); err != nil {
+		return err
 	}
 	if *alone {
 		b.sides = b.sides[:1]
@@ -65,37 +71,11 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	defer release()
-	if err := b.measure(ctx, *parts); err != nil {
+	if err := b.measure(ctx); err != nil {
 		return errors.Join(err, b.report())
 	}
 	if os.Getenv("LAB_KEEP") == "" {
 		err = lab.Down(ctx, log)
 	}
 	return errors.Join(err, b.report())
-}
-
-func (b *bench) measure(ctx context.Context, parts []string) error {
-	for pair := range b.pairs {
-		// Neither side always has the caches that the other has warmed.
-		order := slices.Clone(b.sides)
-		if pair%2 == 1 {
-			slices.Reverse(order)
-		}
-		for _, s := range order {
-			if slices.Contains(parts, "etcd") {
-				if err := b.etcdAlone(ctx, s); err != nil {
-					return err
-				}
-			}
-			if slices.Contains(parts, "cluster") {
-				if err := b.cluster(ctx, s, slices.Contains(parts, "rest") && s == b.sides[0] && pair == 0); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	if slices.Contains(parts, "crowd") {
-		return b.crowds(ctx)
-	}
-	return nil
 }

@@ -16,7 +16,7 @@ type product struct {
 	files  lab.Files
 }
 
-func (*product) name() string { return "bootstrap" }
+func (*product) name() string { return ours }
 
 func (p *product) supply(ctx context.Context, l *lab.Lab) (err error) {
 	p.bundle, err = l.Bundle(ctx, l.ClusterFile())

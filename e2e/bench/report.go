@@ -1,84 +1,57 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"text/tabwriter"
 )
 
-// entry names the trials of one side in one row.
-type entry struct{ row, side string }
-
-// results is all that was measured.
-type results struct {
-	trials  map[entry][]*trial
-	figures []string
-}
-
-// record keeps a trial, unless err says that it failed.
-func (b *bench) record(row string, s side, t *trial, err error) error {
-	if err != nil {
-		return fmt.Errorf("%s, by %s: %w", row, s.name(), err)
+// rows groups the series, with ours first in each row.
+func (r *results) rows() (rows [][]*series) {
+	for _, s := range r.series {
+		switch i := slices.IndexFunc(rows, func(row []*series) bool { return row[0].row == s.row }); {
+		case i < 0:
+			rows = append(rows, []*series{s})
+		case s.by == ours:
+			rows[i] = slices.Insert(rows[i], 0, s)
+		default:
+			rows[i] = append(rows[i], s)
+		}
 	}
-	if b.results.trials == nil {
-		b.results.trials = map[entry][]*trial{}
-	}
-	e := entry{row, s.name()}
-	b.results.trials[e] = append(b.results.trials[e], t)
-	fmt.Fprintf(os.Stderr, "%s, by %s: %.1f s, %.1f CPU s\n", row, s.name(), t.seconds, t.cpu)
-	return nil
+	return rows
 }
 
-// figure keeps a measurement that has no other side.
-func (b *bench) figure(format string, args ...any) {
-	line := fmt.Sprintf(format, args...)
-	b.results.figures = append(b.results.figures, line)
-	fmt.Fprintln(os.Stderr, line)
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// report prints the table, and draws each row's middle trials. Its last line is the first row's ratio.
+// report prints the table, and draws the trials. A baseline's line has our median divided by its own.
+// The last line is the first row's ratio.
 func (b *bench) report() error {
 	table := tabwriter.NewWriter(b.out, 0, 0, 2, ' ', 0)
-	if len(b.results.trials) > 0 {
-		_, _ = fmt.Fprintln(table, "MEASURE\tBY\tMEDIAN\tSPREAD\tCPU\tLAST COMMAND\tRATIO")
+	if len(b.results.series) > 0 {
+		_, _ = fmt.Fprintln(table, "MEASURE\tBY\tRUNS\tMEDIAN\tSPREAD\tCPU\tLAST COMMAND\tRATIO\tCPU RATIO")
 	}
 	var last string
-	for _, row := range []string{clusterRow, etcdRow, workerRow} {
-		var medians []float64
-		var panels []panel
-		for _, s := range b.sides {
-			trials := b.results.trials[entry{row, s.name()}]
-			if len(trials) == 0 {
-				continue
+	for _, row := range b.results.rows() {
+		for _, s := range row {
+			var cpu, ended, ratio, cpuRatio string
+			if len(s.trials) > 0 {
+				cpu, ended = fmt.Sprintf("%.3g s", s.cpu()), fmt.Sprintf("%.3g s", s.over(func(t *trial) float64 { return t.ended }))
 			}
-			var seconds, cpu, ended []float64
-			for _, t := range trials {
-				seconds, cpu, ended = append(seconds, t.seconds), append(cpu, t.cpu), append(ended, t.ended)
+			if first := row[0]; first.by == ours && s != first {
+				if ratio = fmt.Sprintf("%.2f", median(first.values)/median(s.values)); cpu != "" {
+					cpuRatio = fmt.Sprintf("%.2f", first.cpu()/s.cpu())
+				}
+				if s.row == clusterRow {
+					last = "ratio " + ratio + "\n"
+				}
 			}
-			middle := slices.Sorted(slices.Values(seconds))[len(seconds)/2]
-			medians, panels = append(medians, median(seconds)), append(panels, panel{row + ", by " + s.name(), trials[slices.Index(seconds, middle)]})
-			ratio := ""
-			if len(medians) == 2 {
-				ratio = fmt.Sprintf("%.2f", medians[0]/medians[1])
-			}
-			if row == clusterRow && ratio != "" {
-				last = "ratio " + ratio + "\n"
-			}
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%.1f s\t%.1f to %.1f\t%.1f s\t%.1f s\t%s\n", row, s.name(), median(seconds), slices.Min(seconds), slices.Max(seconds), median(cpu), median(ended), ratio)
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%d\t%.4g %s\t%.4g to %.4g\t%s\t%s\t%s\t%s\n", s.row, s.by, len(s.values), median(s.values), s.unit,
+				slices.Min(s.values), slices.Max(s.values), cpu, ended, ratio, cpuRatio)
 		}
-		if len(panels) == 0 {
-			continue
-		}
-		name := strings.ReplaceAll(strings.ToLower(row), " ", "-") + ".svg"
-		if err := os.WriteFile(filepath.Join(b.dir, name), timeline(panels), 0o644); err != nil {
+		if err := b.draw(row); err != nil {
 			return err
 		}
 	}
@@ -87,4 +60,24 @@ func (b *bench) report() error {
 	}
 	_, err := fmt.Fprintf(b.out, "%s\n%s", strings.Join(append(b.results.figures, "The timelines are in "+b.dir), "\n"), last)
 	return err
+}
+
+var notInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// draw shows each side's middle trial, and our slowest.
+func (b *bench) draw(row []*series) error {
+	var panels []panel
+	for _, s := range row {
+		trials := slices.SortedFunc(slices.Values(s.trials), func(a, b *trial) int { return cmp.Compare(a.seconds, b.seconds) })
+		if len(trials) == 0 {
+			return nil
+		}
+		middle, slowest := (len(trials)-1)/2, len(trials)-1
+		panels = append(panels, panel{s.row + ", by " + s.by, trials[middle]})
+		if s.by == ours && slowest != middle {
+			panels = append(panels, panel{"The slowest run by " + s.by, trials[slowest]})
+		}
+	}
+	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(row[0].row), "-"), "-") + ".svg"
+	return os.WriteFile(filepath.Join(b.dir, name), timeline(panels), 0o644)
 }

@@ -67,7 +67,11 @@ func (b *bench) throughput(ctx context.Context, l *lab.Lab) error {
 }
 
 // atRest measures a finished cluster of ours. It ends with a master off.
-func (b *bench) atRest(ctx context.Context, l *lab.Lab) error {
+func (b *bench) atRest(ctx context.Context, c *built) error {
+	l := c.lab
+	if c.side.name() != ours {
+		return nil
+	}
 	idle, err := numbers(ctx, l.Host("master1"), idleScript)
 	if err != nil {
 		return err

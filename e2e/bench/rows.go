@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"example.com/bootstrap/e2e/lab"
 )
@@ -29,7 +28,11 @@ const (
 )
 
 func (b *bench) boot(ctx context.Context, s side, hosts ...string) (*lab.Lab, error) {
-	l, err := lab.Create(ctx, lab.Topology{Hosts: lab.Hosts(hosts...)}, b.log)
+	return b.bootTopology(ctx, s, lab.Topology{Hosts: lab.Hosts(hosts...)})
+}
+
+func (b *bench) bootTopology(ctx context.Context, s side, t lab.Topology) (*lab.Lab, error) {
+	l, err := lab.Create(ctx, t, b.log)
 	if err != nil {
 		return nil, err
 	}
@@ -39,90 +42,66 @@ func (b *bench) boot(ctx context.Context, s side, hosts ...string) (*lab.Lab, er
 	return l, s.equip(ctx, l.Hosts()...)
 }
 
-func (b *bench) etcdAlone(ctx context.Context, s side) error {
-	// A cluster file needs a master. This one never comes.
-	l, err := b.boot(ctx, s, "etcd1", "etcd2", "etcd3", "master1")
-	if err != nil {
-		return err
-	}
-	t, err := b.clock(ctx, l, s.etcd, func(ctx context.Context, _ *trial) error { return membersWrite(ctx, l, s) })
-	return b.record(etcdRow, s, t, err)
-}
-
-func (b *bench) cluster(ctx context.Context, s side, rest bool) error {
-	l, err := b.boot(ctx, s, "master1", "master2", "master3", "worker1", "worker2")
-	if err != nil {
-		return err
-	}
-	p := &probe{lab: l, server: "worker2"}
-	t, err := b.clock(ctx, l, s.cluster, p.reachedFrom("worker1"))
-	if err := b.record(clusterRow, s, t, err); err != nil {
-		return err
-	}
-	// One join is short, and so differs more from run to run than a cluster does.
-	var added []*lab.Host
-	for _, name := range []string{"worker3", "worker4", "worker5"} {
-		more, err := l.Add(ctx, lab.HostSpec{Name: name})
+func (b *bench) etcdAlone(ctx context.Context) error {
+	return b.inTurns(b.pairs, func(s side, _ int) error {
+		// A cluster file needs a master. This one never comes.
+		l, err := b.boot(ctx, s, "etcd1", "etcd2", "etcd3", "master1")
 		if err != nil {
 			return err
 		}
-		if err := s.equip(ctx, more); err != nil {
-			return err
-		}
-		t, err := b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, more) }, p.reachedFrom(name))
-		if err := b.record(workerRow, s, t, err); err != nil {
-			return err
-		}
-		added = append(added, more)
+		t, err := b.clock(ctx, l, s.etcd, func(ctx context.Context, _ *trial) error { return membersWrite(ctx, l, s) })
+		return b.record(etcdRow, s.name(), t, err)
+	})
+}
+
+// built is a working cluster, and the side that built it.
+type built struct {
+	side  side
+	lab   *lab.Lab
+	probe *probe
+	// pair counts the clusters that this side has built before.
+	pair int
+}
+
+// build makes three masters and two workers on new hosts.
+func (b *bench) build(ctx context.Context, s side, t lab.Topology) (*built, *trial, error) {
+	t.Hosts = lab.Hosts("master1", "master2", "master3", "worker1", "worker2")
+	l, err := b.bootTopology(ctx, s, t)
+	if err != nil {
+		return nil, nil, err
 	}
-	if !rest {
+	c := &built{side: s, lab: l, probe: &probe{lab: l, server: "worker2"}}
+	took, err := b.clock(ctx, l, s.cluster, c.probe.reachedFrom("worker1"))
+	return c, took, err
+}
+
+// clusters times the first row, and gives each cluster to the parts that need one.
+func (b *bench) clusters(ctx context.Context) error {
+	return b.inTurns(b.pairs, func(s side, pair int) error {
+		c, t, err := b.build(ctx, s, lab.Topology{})
+		if err := b.record(clusterRow, s.name(), t, err); err != nil {
+			return err
+		}
+		c.pair = pair
+		for _, p := range b.parts {
+			if p.on != nil && (!p.long || pair < b.longPairs) {
+				if err := p.on(b, ctx, c); err != nil {
+					return err
+				}
+			}
+		}
 		return nil
-	}
-	if err := lab.Each(ctx, added, (*lab.Host).PowerOff); err != nil {
-		return err
-	}
-	return b.atRest(ctx, l)
+	})
 }
 
-// crowds joins a few workers at once and then many, each time to a new cluster of one master.
-func (b *bench) crowds(ctx context.Context) error {
-	const few, many = 5, 20
-	s := &product{}
-	for _, size := range []int{few, many} {
-		l, err := b.boot(ctx, s, "master1", "worker39")
-		if err != nil {
-			return err
-		}
-		p := &probe{lab: l, server: "worker39"}
-		if _, err := b.clock(ctx, l, s.cluster, p.reachedFrom("worker39")); err != nil {
-			return err
-		}
-		// A real master does not share its cores with its workers. With an equal share among twenty, this one's
-		// controllers would lose their leases.
-		if err := l.Host("master1").Favour(ctx); err != nil {
-			return err
-		}
-		var crowd []*lab.Host
-		for n := range size {
-			h, err := l.Add(ctx, lab.HostSpec{Name: fmt.Sprint("worker", n+1), Kind: lab.Containerd})
-			if err != nil {
-				return err
-			}
-			crowd = append(crowd, h)
-		}
-		if err := s.equip(ctx, crowd...); err != nil {
-			return err
-		}
-		t, err := b.clock(ctx, l, func(ctx context.Context, t *trial) error { return s.workers(ctx, t, crowd...) }, p.reachedFrom(crowd[0].Name))
-		if err != nil {
-			return err
-		}
-		b.figure("%d workers at once: %.1f s, %.1f CPU s, %.1f CPU s for each", size, t.seconds, t.cpu, t.cpu/float64(size))
-		if size == few {
-			if err := b.joins(ctx, l, s.files); err != nil {
-				return err
-			}
-		}
+func (b *bench) oneMoreWorker(ctx context.Context, c *built) error {
+	more, err := c.lab.Add(ctx, lab.HostSpec{Name: "worker3"})
+	if err != nil {
+		return err
 	}
-	return nil
+	if err := c.side.equip(ctx, more); err != nil {
+		return err
+	}
+	t, err := b.clock(ctx, c.lab, func(ctx context.Context, t *trial) error { return c.side.workers(ctx, t, more) }, c.probe.reachedFrom(more.Name))
+	return b.record(workerRow, c.side.name(), t, err)
 }
