@@ -24,6 +24,8 @@ func allParts() []part {
 	return []part{
 		{name: "cluster", run: (*bench).clusters},
 
+		{name: "status", on: (*bench).status, long: true},
+
 		{name: "worker", on: (*bench).oneMoreWorker},
 
 		{name: "rest", on: (*bench).atRest, long: true},
