@@ -29,7 +29,7 @@ type manual struct {
 func (*manual) name() string { return "script" }
 
 func (m *manual) supply(ctx context.Context, l *lab.Lab) error {
-	if err := shareManualFiles(ctx, l); err != nil {
+	if err := shareManualFiles(ctx, l, l.ClusterFile()); err != nil {
 		return err
 	}
 	hosts := l.Hosts(lab.Etcd)

@@ -16,12 +16,12 @@ import (
 
 // shareManualFiles cuts the bundle into what the script needs: an archive of images for each role, and
 // the programs. The script gets this work for free, and checks no digest.
-func shareManualFiles(ctx context.Context, l *lab.Lab) error {
+func shareManualFiles(ctx context.Context, l *lab.Lab, clusterFile []byte) error {
 	product, err := l.Product(ctx)
 	if err != nil {
 		return err
 	}
-	path, err := l.Parts.Bundle(ctx, product, l.ClusterFile())
+	path, err := l.Parts.Bundle(ctx, product, clusterFile)
 	if err != nil {
 		return err
 	}

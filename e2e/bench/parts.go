@@ -32,6 +32,8 @@ func allParts() []part {
 
 		{name: "etcd", run: (*bench).etcdAlone},
 
+		{name: "upgrade", run: (*bench).upgrades},
+
 		{name: "crowd", run: (*bench).crowds, extra: true},
 	}
 }
