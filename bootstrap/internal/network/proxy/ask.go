@@ -9,6 +9,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/internal/driver/rpc"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/roster"
+	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 )
 
@@ -28,16 +29,23 @@ func askAgent(ctx context.Context, pin, server string) (roster.Answer, error) {
 func (p *proxy) keepAsking(b *backend) {
 	for {
 		p.askAbout(b)
-		pause := p.timing.roster
+		var again <-chan time.Time
 		if !p.pool.settled(b) {
-			pause = p.timing.unsettled
+			again = time.After(p.timing.unsettled)
 		}
 		select {
 		case <-b.life.Done():
 			return
 		case <-b.recheck:
-		case <-time.After(pause):
+		case <-again:
 		}
+	}
+}
+
+// askInTurn has one agent asked after another. Any of them knows the list of masters, and of a restore.
+func (p *proxy) askInTurn(ctx context.Context) {
+	for plan.Pause(ctx, p.timing.roster) {
+		p.pool.recheckNext()
 	}
 }
 

@@ -35,6 +35,9 @@ type backend struct {
 
 	health health
 	local  bool
+	// probedAt is when the last probe ended. probed is closed and replaced at that moment.
+	probedAt time.Time
+	probed   chan struct{}
 	// failures counts the unanswered probes in a row, the first of which ended at failingSince.
 	failures     int
 	failingSince time.Time
@@ -47,7 +50,7 @@ type backend struct {
 }
 
 func newBackend(ctx context.Context, address string) *backend {
-	b := &backend{address: address, health: down, wake: make(chan struct{}, 1), recheck: make(chan struct{}, 1)}
+	b := &backend{address: address, health: down, probed: make(chan struct{}), wake: make(chan struct{}, 1), recheck: make(chan struct{}, 1)}
 	b.life, b.stop = context.WithCancel(ctx)
 	b.session, b.endSession = context.WithCancel(b.life)
 	return b

@@ -58,8 +58,8 @@ type master struct {
 	address                    string
 	notReady, off, noAnonymous atomic.Bool
 	// answer is its agent's, which is down while that is nil.
-	answer              atomic.Pointer[roster.Answer]
-	probes, connections atomic.Int64
+	answer                     atomic.Pointer[roster.Answer]
+	probes, pings, connections atomic.Int64
 }
 
 func newMaster(t *testing.T, cert tls.Certificate) *master {
@@ -68,6 +68,8 @@ func newMaster(t *testing.T, cert tls.Certificate) *master {
 		switch {
 		case m.off.Load():
 			<-r.Context().Done()
+		case r.RequestURI == "*":
+			m.pings.Add(1)
 		case r.URL.Path == "/readyz" && m.noAnonymous.Load():
 			w.WriteHeader(http.StatusUnauthorized)
 		case r.URL.Path == "/readyz":
@@ -81,6 +83,7 @@ func newMaster(t *testing.T, cert tls.Certificate) *master {
 	}))
 	m.address = m.Listener.Addr().String()
 	m.TLS = &tls.Config{Certificates: []tls.Certificate{cert}}
+	m.Config.DisableGeneralOptionsHandler = true
 	m.Config.ErrorLog = log.New(io.Discard, "", 0)
 	m.Config.ConnState = func(_ net.Conn, s http.ConnState) {
 		if s == http.StateNew {
@@ -113,7 +116,7 @@ func newNode(t *testing.T, masters int) *node {
 		options: Options{ConfigPath: filepath.Join(dir, "config.json"), StatePath: filepath.Join(dir, "state.json")},
 	}
 	n.timing.eager, n.timing.calm, n.timing.roster = 5*time.Millisecond, 5*time.Millisecond, 5*time.Millisecond
-	n.timing.unsettled = n.timing.roster
+	n.timing.unsettled, n.timing.ping, n.timing.review = n.timing.roster, n.timing.calm, n.timing.calm
 	n.timing.lag, n.timing.probe, n.timing.hold = time.Minute, time.Minute, time.Minute
 	for range masters {
 		m := newMaster(t, cert)

@@ -23,7 +23,8 @@ type pool struct {
 	roots    *x509.CertPool
 	state    state
 	backends []*backend
-	turn     int
+	// turn counts the clients, and askTurn the questions to agents that nothing but time has called for.
+	turn, askTurn int
 	// changed is closed and replaced when the choice of servers may have changed.
 	changed chan struct{}
 }
@@ -31,7 +32,7 @@ type pool struct {
 func newPool(log *slog.Logger, patience time.Duration) *pool {
 	return &pool{
 		log: log, patience: patience, learnt: make(chan struct{}, 1), changed: make(chan struct{}),
-		turn: rand.IntN(1 << 16), // nodes that start together must not all choose the same server
+		turn: rand.IntN(1 << 16), askTurn: rand.IntN(1 << 16), // nodes that start together must not all choose the same server
 	}
 }
 
@@ -131,6 +132,7 @@ func (p *pool) doubt(b *backend) {
 	defer p.mu.Unlock()
 	if b.health == ready {
 		b.health = lagging
+		signal(b.wake)
 	}
 }
 
@@ -156,6 +158,26 @@ func (p *pool) record(b *backend, r result, now time.Time) {
 		p.recheckAll()
 	}
 	p.announce(b, r.err)
+	close(b.probed)
+	b.probedAt, b.probed = now, make(chan struct{})
+}
+
+func (p *pool) isReady(b *backend) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return b.health == ready
+}
+
+// refresh asks for a probe of a server that has not been found ready since that time, and returns a channel that
+// is closed after it. It returns nil for any other server: one that is not ready is probed all the time.
+func (p *pool) refresh(b *backend, since time.Time) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if b.health != ready || b.probedAt.After(since) {
+		return nil
+	}
+	signal(b.wake)
+	return b.probed
 }
 
 // announce logs a change in b's standing, and wakes the clients that wait for a server.

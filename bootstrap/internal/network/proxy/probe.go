@@ -25,7 +25,7 @@ type result struct {
 
 // watch probes b for as long as it is in the pool.
 func (p *proxy) watch(b *backend) {
-	pr := &prober{address: b.address, dial: p.dial, timeout: p.timing.probe}
+	pr := &prober{address: b.address, dial: p.dial, timeout: p.timing.probe, closed: make(chan struct{}, 1)}
 	defer pr.close()
 	for b.life.Err() == nil {
 		roots, _ := p.pool.trust()
@@ -40,11 +40,46 @@ func (p *proxy) watch(b *backend) {
 		if b.life.Err() != nil {
 			return
 		}
+		// This probe also answers whoever has asked for one meanwhile.
+		select {
+		case <-b.wake:
+		default:
+		}
 		p.pool.record(b, r, time.Now())
 		select {
 		case <-b.life.Done():
 		case <-b.wake:
 		case <-time.After(p.interval()):
+			if r.health == ready {
+				p.rest(b, pr)
+			}
+		}
+	}
+}
+
+// rest returns when a ready server is due for a probe. Readiness matters only to a new connection, which asks for a
+// probe itself. Open connections need only a server that is alive, and a ping shows that at a fraction of the cost.
+func (p *proxy) rest(b *backend, pr *prober) {
+	review, ping := time.After(p.timing.review), time.After(p.timing.ping-p.timing.calm)
+	for p.pool.isReady(b) {
+		select {
+		case <-b.life.Done():
+			return
+		case <-b.wake:
+			return
+		case <-pr.closed:
+			return
+		case <-review:
+			return
+		case <-ping:
+			ping = time.After(p.timing.ping)
+			if err := pr.ping(b.life, p.timing.dial); err != nil && b.life.Err() == nil {
+				p.pool.record(b, failure(err), time.Now())
+			}
+			// Another server may have taken the place of the one that was ready.
+			if pr.redialled.Load() {
+				return
+			}
 		}
 	}
 }
@@ -60,6 +95,20 @@ type prober struct {
 	transport *http.Transport
 	// The transport dials on a goroutine of its own.
 	redialled, local atomic.Bool
+	// closed signals that a connection has ended. A server that stops closes its idle ones.
+	closed chan struct{}
+}
+
+// watchedConn signals its end.
+type watchedConn struct {
+	net.Conn
+	closed chan<- struct{}
+}
+
+// Close implements net.Conn.
+func (c watchedConn) Close() error {
+	signal(c.closed)
+	return c.Conn.Close()
 }
 
 // dialError marks a failure to connect, as opposed to one on a connection.
@@ -85,7 +134,7 @@ func (pr *prober) trust(roots *x509.CertPool) {
 			}
 			pr.redialled.Store(true)
 			pr.local.Store(sameHost(conn))
-			return conn, nil
+			return watchedConn{conn, pr.closed}, nil
 		},
 	}
 }
@@ -103,16 +152,12 @@ func sameHost(conn net.Conn) bool {
 	return near != nil && far != nil && near.IP.Equal(far.IP)
 }
 
-func (pr *prober) get(ctx context.Context, path string) (status int, err error) {
+func (pr *prober) call(ctx context.Context, timeout time.Duration, method, path string) (status int, err error) {
 	const maxBody = 1 << 20
-	ctx, cancel := context.WithTimeout(ctx, pr.timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, (&url.URL{Scheme: "https", Host: pr.address, Path: path}).String(), nil)
-	if err != nil {
-		return 0, err
-	}
-	req.Header.Set("User-Agent", "bootstrap-proxy")
-	resp, err := pr.transport.RoundTrip(req)
+	req := &http.Request{Method: method, URL: &url.URL{Scheme: "https", Host: pr.address, Path: path}, Header: http.Header{"User-Agent": {"bootstrap-proxy"}}}
+	resp, err := pr.transport.RoundTrip(req.WithContext(ctx))
 	if err != nil {
 		return 0, err
 	}
@@ -121,15 +166,27 @@ func (pr *prober) get(ctx context.Context, path string) (status int, err error) 
 	return resp.StatusCode, err
 }
 
+// ping sends "OPTIONS *". Go's HTTP server answers that by itself, before any authentication, audit or metrics.
+func (pr *prober) ping(ctx context.Context, timeout time.Duration) error {
+	_, err := pr.call(ctx, timeout, http.MethodOptions, "*")
+	return err
+}
+
 func (pr *prober) readiness(ctx context.Context) result {
-	status, err := pr.get(ctx, "/readyz")
+	switch status, err := pr.call(ctx, pr.timeout, http.MethodGet, "/readyz"); {
+	case err != nil:
+		return failure(err)
+	case status == http.StatusOK:
+		return result{health: ready, local: pr.local.Load()}
+	}
+	// A server that turns anonymous callers away is among these, and so is used if none is ready.
+	return result{health: notReady, local: pr.local.Load()}
+}
+
+// failure judges a call that got no answer.
+func failure(err error) result {
 	var netErr net.Error
 	switch {
-	case err == nil && status == http.StatusOK:
-		return result{health: ready, local: pr.local.Load()}
-	case err == nil:
-		// A server that turns anonymous callers away is among these, and so is used if none is ready.
-		return result{health: notReady, local: pr.local.Load()}
 	case errors.As(err, new(dialError)):
 		// Neither a refusal nor a failure of the name service says that the host is gone.
 		alive := errors.Is(err, syscall.ECONNREFUSED) || errors.As(err, new(*net.DNSError))
@@ -138,4 +195,21 @@ func (pr *prober) readiness(ctx context.Context) result {
 		return result{health: silent, err: err}
 	}
 	return result{health: down, err: err}
+}
+
+// confirm probes a server whose readiness is old news, and reports false if that finds it no longer ready. A slow
+// probe holds the client up only for a while, since there may be no better server.
+func (p *proxy) confirm(ctx context.Context, b *backend) bool {
+	probed := p.pool.refresh(b, time.Now().Add(-p.timing.calm))
+	if probed == nil {
+		return true
+	}
+	select {
+	case <-ctx.Done():
+		return false
+	case <-probed:
+		return p.pool.isReady(b)
+	case <-time.After(p.timing.lag):
+		return true
+	}
 }

@@ -34,8 +34,10 @@ type Options struct {
 // timing holds every interval, so that tests can shorten them.
 type timing struct {
 	eager, calm time.Duration // between probes: while no server is ready, and otherwise
-	roster      time.Duration // between questions to an agent, each of which costs it a TLS handshake
-	unsettled   time.Duration // the same, while its server is refused or none is ready
+	review      time.Duration // the same, of a ready server that gets no new connection
+	ping        time.Duration // between the pings of such a server
+	roster      time.Duration // between questions to the agents, which take turns, since each costs a TLS handshake
+	unsettled   time.Duration // between questions to one agent, while its server is refused or none is ready
 	ask         time.Duration // how long an agent may take to answer
 	lag         time.Duration // a probe slower than this sends new connections elsewhere first
 	dial        time.Duration // long enough for one lost SYN
@@ -47,7 +49,7 @@ type timing struct {
 
 func defaultTiming() timing {
 	return timing{
-		eager: 400 * time.Millisecond, calm: time.Second,
+		eager: 400 * time.Millisecond, calm: time.Second, review: time.Minute, ping: 3 * time.Second,
 		roster: 20 * time.Second, unsettled: 3 * time.Second, ask: 2 * time.Second,
 		lag: time.Second, dial: 2 * time.Second, probe: 3 * time.Second, patience: 20 * time.Second,
 		hedge: 250 * time.Millisecond, hold: 5 * time.Second,
@@ -104,6 +106,7 @@ func (p *proxy) run(ctx context.Context) error {
 	if err := p.syncListeners(ctx); err != nil {
 		return fault.WithHint(err, "stop the program that holds the port; `ss -ltnp` names it")
 	}
+	p.tasks.Go(func() { p.askInTurn(ctx) })
 	var reported string
 	for err = p.readRestored(); ; err = errors.Join(p.reload(), p.readRestored(), p.syncListeners(ctx)) {
 		for _, b := range p.pool.syncBackends(ctx) {

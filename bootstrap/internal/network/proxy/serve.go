@@ -115,12 +115,15 @@ func (p *proxy) race(ctx context.Context, choices []choice) (link, bool) {
 
 // attempt sends a link, without a connection if the dial failed, unless the race is over.
 func (p *proxy) attempt(ctx context.Context, c choice, results chan<- link) {
-	conn, err := p.dial(ctx, "tcp", c.backend.address)
-	if err != nil && ctx.Err() == nil {
-		p.pool.doubt(c.backend)
-		signal(c.backend.wake)
+	var conn net.Conn
+	if p.confirm(ctx, c.backend) {
+		var err error
+		if conn, err = p.dial(ctx, "tcp", c.backend.address); err != nil && ctx.Err() == nil {
+			p.pool.doubt(c.backend)
+			signal(c.backend.wake)
+		}
 	}
-	if err == nil && c.session.Err() != nil {
+	if conn != nil && c.session.Err() != nil {
 		_ = conn.Close()
 		conn = nil
 	}

@@ -34,6 +34,7 @@ func proxyTo(ctx context.Context, server string) string {
 	front := must(net.Listen("tcp", "127.0.0.1:0"))
 	context.AfterFunc(ctx, func() { _ = front.Close() })
 	p := newProxy(Options{}, defaultTiming())
+	p.timing.calm = time.Hour
 	p.pool.configure(Config{Masters: []string{server}}, nil)
 	p.pool.record(p.pool.syncBackends(ctx)[0], result{}, time.Now())
 	go p.accept(ctx, front)

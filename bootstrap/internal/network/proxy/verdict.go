@@ -67,6 +67,19 @@ func (p *pool) recheckAll() {
 	}
 }
 
+// recheckNext has the next agent asked. One that may have nothing to say does not use up the turn.
+func (p *pool) recheckNext() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for range p.backends {
+		p.askTurn++
+		b := p.backends[p.askTurn%len(p.backends)]
+		if signal(b.recheck); !b.agentSilent && b.health == ready && p.refusal(b) == "" {
+			return
+		}
+	}
+}
+
 // settled reports whether b's agent is unlikely to have news that a client is waiting for.
 func (p *pool) settled(b *backend) bool {
 	if !p.anyReady() {
