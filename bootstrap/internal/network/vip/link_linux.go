@@ -39,6 +39,16 @@ func (l *Link) find(address netip.Addr) (netlink.Link, error) {
 	return link, nil
 }
 
+// neighbours opens a socket on the link that find returns, and names that link.
+func (l *Link) neighbours(address netip.Addr) (n *neighbours, name string, err error) {
+	link, err := l.find(address)
+	if err != nil {
+		return nil, "", err
+	}
+	n, err = openNeighbours(link, address)
+	return n, link.Attrs().Name, err
+}
+
 // Usable returns why the host can't have the address, or nil.
 func (l *Link) Usable(address netip.Addr) error {
 	_, err := l.find(address)
@@ -53,20 +63,16 @@ func (l *Link) probe(ctx context.Context, address netip.Addr, within time.Durati
 	if _, virtual, err := host.Addresses(); err != nil || virtual[address] != 0 {
 		return err
 	}
-	link, err := l.find(address)
-	if err != nil {
-		return err
-	}
-	n, err := openNeighbours(link, address)
+	n, name, err := l.neighbours(address)
 	if err != nil {
 		return err
 	}
 	defer n.close()
 	owner, err := n.owner(ctx, address, within)
 	if err != nil {
-		return fmt.Errorf("ask on %s who has %s: %w", link.Attrs().Name, address, err)
+		return fmt.Errorf("ask on %s who has %s: %w", name, address, err)
 	} else if owner != nil {
-		return inUse(address, fmt.Sprintf("the host with the MAC address %s answers for it on %s", owner, link.Attrs().Name))
+		return inUse(address, fmt.Sprintf("the host with the MAC address %s answers for it on %s", owner, name))
 	}
 	return nil
 }
@@ -96,18 +102,14 @@ func (l *Link) Hold(address netip.Addr, lifetime time.Duration) error {
 
 // Announce tells the neighbours that this host has the address.
 func (l *Link) Announce(address netip.Addr) error {
-	link, err := l.find(address)
-	if err != nil {
-		return err
-	}
-	n, err := openNeighbours(link, address)
+	n, name, err := l.neighbours(address)
 	if err != nil {
 		return err
 	}
 	defer n.close()
 	for _, f := range announcements(n.own, address) {
 		if err := n.send(f); err != nil {
-			return fmt.Errorf("announce %s on %s: %w", address, link.Attrs().Name, err)
+			return fmt.Errorf("announce %s on %s: %w", address, name, err)
 		}
 	}
 	return nil
