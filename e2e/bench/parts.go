@@ -28,7 +28,11 @@ func allParts() []part {
 
 		{name: "worker", on: (*bench).oneMoreWorker},
 
-		{name: "rest", on: (*bench).atRest, long: true},
+		{name: "idle", on: (*bench).idle, long: true},
+		{name: "rerun", on: (*bench).rerun, long: true},
+		{name: "proxy", on: (*bench).throughput, long: true},
+
+		{name: "outage", on: (*bench).outage, long: true},
 
 		{name: "etcd", run: (*bench).etcdAlone},
 
