@@ -40,7 +40,7 @@ func Run(ctx context.Context, opts Options) error {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	thisNode, allNodes, err := watchedNodes()
+	client, name, err := connect()
 	if err != nil {
 		return fault.WithHint(err, "this command runs only in a pod of the DaemonSet bootstrap-net")
 	}
@@ -53,11 +53,20 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 
+	source := func(which fields.Selector) cache.ListerWatcher {
+		return cache.NewListWatchFromClient(client.RESTClient(), "nodes", metav1.NamespaceAll, which)
+	}
+	nodes, err := watchNodes(source(fields.Everything()), familiesOf(subnets))
+	if err != nil {
+		return err
+	}
+
 	group, running := errgroup.WithContext(ctx)
+	go nodes.RunWithContext(running)
 	enforce := isolation != nil
 	if enforce {
 		fence := raiseFence(subnets, *isolation)
-		group.Go(func() error { return fence.keep(running, allNodes, up, log) })
+		group.Go(func() error { return fence.keep(running, nodes, up, log) })
 	} else if err := removeFence(); err != nil {
 		log.Warn("rules from before may still close pods to the outside", "error", err)
 	}
@@ -70,10 +79,10 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	assigned := make(chan *corev1.Node, 1)
 	group.Go(func() error {
-		return followNode(running, thisNode, func(node *corev1.Node) { assigned <- node })
+		return followNode(running, source(fields.OneTermEqualSelector(metav1.ObjectNameField, name)), func(node *corev1.Node) { assigned <- node })
 	})
 	group.Go(func() error {
-		own, err := wirePods(running, subnets, up, enforce, assigned, log)
+		node, own, err := wirePods(running, subnets, up, enforce, assigned, log)
 		if err != nil {
 			return err
 		}
@@ -87,7 +96,7 @@ func Run(ctx context.Context, opts Options) error {
 			keepRules(running, subnets, log)
 			return nil
 		})
-		return route(running, subnets, up, log)
+		return route(running, &leases{families: familiesOf(subnets), own: node, nodes: nodes, patchStatus: client.Nodes().PatchStatus}, subnets, up, log)
 	})
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
@@ -95,29 +104,24 @@ func Run(ctx context.Context, opts Options) error {
 	return nil
 }
 
-func watchedNodes() (this, all cache.ListerWatcher, err error) {
+// connect returns a client, and the name of this pod's node.
+func connect() (*corev1client.CoreV1Client, string, error) {
 	name := os.Getenv("NODE_NAME")
 	if name == "" {
-		return nil, nil, errors.New("NODE_NAME is not set")
+		return nil, "", errors.New("NODE_NAME is not set")
 	}
 	config, err := rest.InClusterConfig()
 	if err != nil {
-		return nil, nil, err
+		return nil, "", err
 	}
 	config.ContentType = runtime.ContentTypeProtobuf
 	client, err := corev1client.NewForConfig(config)
-	if err != nil {
-		return nil, nil, err
-	}
-	nodes := func(which fields.Selector) cache.ListerWatcher {
-		return cache.NewListWatchFromClient(client.RESTClient(), "nodes", metav1.NamespaceAll, which)
-	}
-	return nodes(fields.OneTermEqualSelector(metav1.ObjectNameField, name)), nodes(fields.Everything()), nil
+	return client, name, err
 }
 
-// wirePods lets pods start. It comes before flannel, whose start takes a second, and after the
-// rules, since a connection that opens before them is never masqueraded. It returns the node's subnets.
-func wirePods(ctx context.Context, subnets []netip.Prefix, up uplink, enforce bool, assigned <-chan *corev1.Node, log *slog.Logger) ([]netip.Prefix, error) {
+// wirePods lets pods start. It comes after the rules, since a connection that opens before them is never masqueraded.
+// It returns the Node and its subnets.
+func wirePods(ctx context.Context, subnets []netip.Prefix, up uplink, enforce bool, assigned <-chan *corev1.Node, log *slog.Logger) (*corev1.Node, []netip.Prefix, error) {
 	var setup errgroup.Group
 	setup.Go(func() error { return installPlugins(imagePluginDir, podPluginDir) })
 	setup.Go(func() error {
@@ -125,31 +129,31 @@ func wirePods(ctx context.Context, subnets []netip.Prefix, up uplink, enforce bo
 		return fault.WithHint(err, "the host needs a working iptables, or none at all and a kernel with nftables")
 	})
 	if err := setup.Wait(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	log.Info("waiting for the controller manager to give this node its subnets")
 	var node *corev1.Node
 	select {
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, nil, ctx.Err()
 	case node = <-assigned:
 	}
 	own, err := nodeSubnets(node, subnets)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := writeConflist(podConfDir, own, up.podMTU(), enforce); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	log.Info("pods can start", "subnets", fmt.Sprint(own), "mtu", up.podMTU())
 	if other := shadowedBy(podConfDir); other != "" {
 		log.Warn("the runtime prefers another CNI configuration; remove it", "file", filepath.Join(hostConfDir, other))
 	}
-	return own, nil
+	return node, own, nil
 }
 
-func route(ctx context.Context, subnets []netip.Prefix, up uplink, log *slog.Logger) error {
-	network, err := startFlannel(ctx, subnets, up, log)
+func route(ctx context.Context, manager *leases, subnets []netip.Prefix, up uplink, log *slog.Logger) error {
+	network, err := startFlannel(ctx, manager, subnets, up, log)
 	if err != nil {
 		return err
 	}

@@ -35,10 +35,9 @@ type announcement struct {
 func newAnnouncement(l lease.Lease) announcement {
 	a := announcement{lease: l}
 	add := func(data json.RawMessage, host net.IP) {
-		var backend struct{ VtepMAC string }
-		_ = json.Unmarshal(data, &backend) // Flannel refuses what has no MAC address.
 		address, _ := netip.AddrFromSlice(host)
-		if mac, err := net.ParseMAC(backend.VtepMAC); err == nil {
+		// Flannel refuses what has no MAC address.
+		if mac, err := net.ParseMAC(tunnelMAC(data)); err == nil {
 			a.ends = append(a.ends, tunnelEnd{mac.String(), address.Unmap()})
 		}
 	}

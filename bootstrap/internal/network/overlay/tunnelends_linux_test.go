@@ -48,12 +48,12 @@ func TestANodeKeepsItsTunnelEnd(t *testing.T) {
 
 func TestTheAddressesOfANode(t *testing.T) {
 	node := new(corev1.Node)
-	node.Annotations = map[string]string{annotationPrefix + "/public-ip": "0.0.0.0", annotationPrefix + "/public-ipv6": "2001:db8::1"}
+	node.Annotations = map[string]string{address4Key: "0.0.0.0", address6Key: "2001:db8::1"}
 	node.Status.Addresses = []corev1.NodeAddress{
 		{Type: corev1.NodeInternalIP, Address: "192.0.2.1"}, {Type: corev1.NodeExternalIP, Address: "198.51.100.1"}, {Type: corev1.NodeHostName, Address: "a"},
 	}
-	reduced, err := reduceNode(node)
-	if got := fmt.Sprint(reduced.(*nodeAddresses).addresses); err != nil || got != "[2001:db8::1 192.0.2.1]" {
+	reduced, err := families{}.reduceNode(node)
+	if got := fmt.Sprint(reduced.(*nodeFacts).addresses); err != nil || got != "[2001:db8::1 192.0.2.1]" {
 		t.Errorf("got %s, %v", got, err)
 	}
 }
