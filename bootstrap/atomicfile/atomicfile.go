@@ -31,12 +31,18 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 
 // Copy replaces path with what r yields. If r fails, path is untouched.
 func Copy(path string, r io.Reader, mode fs.FileMode) error {
-	return place(path, r, mode, os.Rename)
+	return place(path, mode, func(f *os.File) error { return fill(f, r) }, os.Rename)
+}
+
+// Fill replaces path with what write writes. If write fails, path is untouched.
+func Fill(path string, mode fs.FileMode, write func(io.Writer) error) error {
+	return place(path, mode, func(f *os.File) error { return write(&paced{file: f}) }, os.Rename)
 }
 
 // Create is Write for a file that must not exist yet. If it does, the error matches fs.ErrExist.
 func Create(path string, data []byte, mode fs.FileMode) error {
-	return place(path, bytes.NewReader(data), mode, func(tmp, path string) error {
+	write := func(f *os.File) error { return fill(f, bytes.NewReader(data)) }
+	return place(path, mode, write, func(tmp, path string) error {
 		if _, err := os.Lstat(path); err == nil {
 			return fs.ErrExist
 		}
@@ -48,7 +54,7 @@ func Create(path string, data []byte, mode fs.FileMode) error {
 	})
 }
 
-func place(path string, r io.Reader, mode fs.FileMode, commit func(tmp, path string) error) (err error) {
+func place(path string, mode fs.FileMode, write func(*os.File) error, commit func(tmp, path string) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("write %s: %w", path, err)
@@ -64,7 +70,10 @@ func place(path string, r io.Reader, mode fs.FileMode, commit func(tmp, path str
 		return err
 	}
 	defer func() { _ = os.Remove(tmp.Name()) }()
-	if err := errors.Join(fill(tmp, r), tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
+	if err := write(tmp); err != nil {
+		return errors.Join(err, tmp.Close())
+	}
+	if err := errors.Join(tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err != nil {
 		return err
 	}
 	if err := commit(tmp.Name(), path); err != nil {
@@ -76,7 +85,29 @@ func place(path string, r io.Reader, mode fs.FileMode, commit func(tmp, path str
 // PaceBytes is how much to write between calls of Pace.
 const PaceBytes = 4 << 20
 
+// paced writes to a file, and calls Pace when it is due.
+type paced struct {
+	file    *os.File
+	unpaced int
+}
+
+func (w *paced) Write(p []byte) (int, error) {
+	n, err := w.file.Write(p)
+	if w.unpaced += n; err == nil && w.unpaced >= PaceBytes {
+		w.unpaced, err = 0, Pace(w.file)
+	}
+	return n, err
+}
+
+// fill leaves the copy of a file to the kernel. It writes a stream in large pieces, which take less CPU
+// time than io.Copy's.
 func fill(f *os.File, r io.Reader) error {
+	switch r.(type) {
+	case *os.File, *bytes.Reader:
+	default:
+		_, err := io.CopyBuffer(&paced{file: f}, struct{ io.Reader }{r}, make([]byte, 256<<10))
+		return err
+	}
 	for {
 		// A short copy is the end. io.CopyN would drop an error that came with the last bytes of a full one.
 		if n, err := io.Copy(f, io.LimitReader(r, PaceBytes)); err != nil || n < PaceBytes {

@@ -35,6 +35,23 @@ func TestOnlyAWholeDifferentWriteReplacesAFile(t *testing.T) {
 	}
 }
 
+func TestFillReplacesAFileOnlyIfItSucceeds(t *testing.T) {
+	path, text := filepath.Join(t.TempDir(), "file"), strings.Repeat("x", PaceBytes+1)
+	fill := func(text string, result error) error {
+		return Fill(path, 0o600, func(w io.Writer) error {
+			_, err := io.WriteString(w, text)
+			return errors.Join(err, result)
+		})
+	}
+	if err := fill(text, nil); err != nil {
+		t.Fatal(err)
+	}
+	err := fill("new", io.ErrUnexpectedEOF)
+	if entries, _ := os.ReadDir(filepath.Dir(path)); !errors.Is(err, io.ErrUnexpectedEOF) || !Same(path, []byte(text), 0o600) || len(entries) != 1 {
+		t.Errorf("a failure gave %v, and left %v", err, entries)
+	}
+}
+
 func TestCopyAcrossPaces(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file")
 	for _, size := range []int{PaceBytes - 1, PaceBytes, 2*PaceBytes + 1} {

@@ -91,12 +91,27 @@ func (c *checker) Read(p []byte) (int, error) {
 	c.hash.Write(p[:n])
 	c.read += int64(n)
 	if c.read >= c.want.Size || err == io.EOF {
-		if got := digestOf(c.hash.Sum(nil)); got != c.want.Digest || c.read != c.want.Size {
-			c.err = fmt.Errorf("%w: the content recorded as %.19s hashes to %.19s", ErrCorrupt, c.want.Digest, got)
+		if c.err = c.want.compare(c.hash, c.read); c.err != nil {
 			return 0, c.err
 		}
 	}
 	return n, err
+}
+
+func (b Blob) compare(h hash.Hash, size int64) error {
+	if got := digestOf(h.Sum(nil)); got != b.Digest || size != b.Size {
+		return fmt.Errorf("%w: the content recorded as %.19s hashes to %.19s", ErrCorrupt, b.Digest, got)
+	}
+	return nil
+}
+
+// Verify reads the content, and returns ErrCorrupt if it is not b's.
+func (b Blob) Verify(ctx context.Context) error {
+	h := sha256.New()
+	if err := b.CopyTo(ctx, h); err != nil {
+		return err
+	}
+	return b.compare(h, b.Size)
 }
 
 // CopyTo copies the content to w.
@@ -106,7 +121,11 @@ func (b Blob) CopyTo(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	defer r.Close()
-	n, err := Copy(ctx, w, r)
+	transfer := Copy
+	if b.Size > chunksAhead*chunk {
+		transfer = copyAhead
+	}
+	n, err := transfer(ctx, w, r)
 	if err == nil && n != b.Size {
 		return fmt.Errorf("%w: %.19s has %d bytes, not %d", ErrCorrupt, b.Digest, n, b.Size)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"runtime"
 	"slices"
 
@@ -16,8 +15,8 @@ import (
 // maxHashers bounds the blobs that are hashed at once. Past it the disk is the limit.
 const maxHashers = 4
 
-// Verify checks everything in the file. A plain archive's images are checked for arch, and a
-// bundle's for its own architecture.
+// Verify compares everything in the file with its digest. A plain archive's images are checked for
+// arch, and a bundle's for its own architecture.
 func (r *Reader) Verify(ctx context.Context, arch string) error {
 	var files []File
 	if r.Manifest != nil {
@@ -27,25 +26,32 @@ func (r *Reader) Verify(ctx context.Context, arch string) error {
 	for _, image := range r.Images() {
 		refs = append(refs, image.Name)
 	}
-	return r.Check(ctx, arch, refs, files)
+	return r.check(ctx, arch, refs, files, false)
 }
 
-// Check makes sure that these images and files are complete and match their digests, and reports
-// each that isn't. A blob that has passed is not hashed again, here or when it is read.
+// Check makes sure that these images and files are complete and undamaged, and reports each that isn't.
+// A blob that has passed is not hashed again, here or when it is read, while the file stays unchanged.
 func (r *Reader) Check(ctx context.Context, arch string, refs []string, files []File) error {
+	return r.check(ctx, arch, refs, files, true)
+}
+
+func (r *Reader) check(ctx context.Context, arch string, refs []string, files []File, quick bool) error {
+	now, err := r.state()
+	if err != nil {
+		return err
+	}
 	var entries []archive.Entry
 	var faults []error
 	for _, ref := range refs {
-		image, err := r.Image(ctx, ref, arch)
+		image, err := r.uncheckedImage(ctx, ref, arch)
 		faults = append(faults, err)
 		for n, layer := range image.Layers {
 			entries = append(entries, archive.Entry{Path: layer.Path(), Blob: layer, Of: fmt.Sprintf("image %s: layer %d", image.Name, n+1)})
 		}
 	}
 	for _, f := range files {
-		blob, err := r.Content(f)
-		faults = append(faults, err)
-		entries = append(entries, archive.Entry{Path: f.Path, Blob: blob, Of: f.Name})
+		e, err := r.uncheckedFile(f)
+		entries, faults = append(entries, e), append(faults, err)
 	}
 	// What is absent is known at once: say so before the slow part.
 	if err := errors.Join(faults...); err != nil {
@@ -53,20 +59,22 @@ func (r *Reader) Check(ctx context.Context, arch string, refs []string, files []
 	}
 	seen := map[string]bool{}
 	entries = slices.DeleteFunc(entries, func(e archive.Entry) bool {
-		_, sound := r.sound.Load(e.Path)
-		again := seen[e.Path]
-		seen[e.Path] = true
-		return sound || again
+		again := seen[keyOf(e)]
+		seen[keyOf(e)] = true
+		return again
 	})
 	faults = make([]error, len(entries))
 	var hashers errgroup.Group
 	hashers.SetLimit(min(runtime.GOMAXPROCS(0), maxHashers))
 	for n, e := range entries {
 		hashers.Go(func() error {
-			if err := e.CopyTo(ctx, io.Discard); err != nil {
+			if quick && r.passes(ctx, e, now) {
+				return nil
+			}
+			if err := e.Verify(ctx); err != nil {
 				faults[n] = r.damaged(fmt.Errorf("%s: %w", e.Of, err))
 			} else {
-				r.sound.Store(e.Path, true)
+				r.sound.Store(keyOf(e), now)
 			}
 			return context.Cause(ctx)
 		})

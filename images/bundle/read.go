@@ -27,7 +27,9 @@ type Reader struct {
 
 	tar   *archive.Tar
 	saved *archive.Saved
-	// sound holds the paths of the entries that have matched their digests.
+	// quickSums holds the lines of quickSumsPath by path.
+	quickSums map[string]string
+	// sound holds, for each entry that has passed a check, the fileState before that check.
 	sound sync.Map
 }
 
@@ -71,6 +73,7 @@ func (r *Reader) readHead(ctx context.Context) (err error) {
 		return err
 	}
 	checksum, _ := r.tar.ReadFile(ctx, checksumPath) // One that is missing matches nothing.
+	r.quickSums = r.readQuickSums(ctx)
 	r.Manifest, err = parseManifest(data, string(checksum))
 	return err
 }
@@ -108,6 +111,14 @@ func (r *Reader) Images() []Image {
 // Image returns the image ref for Linux on arch. If there is none of that name, the error matches
 // archive.ErrNoImage.
 func (r *Reader) Image(ctx context.Context, ref, arch string) (archive.Image, error) {
+	image, err := r.uncheckedImage(ctx, ref, arch)
+	for n, layer := range image.Layers {
+		image.Layers[n] = r.guard(archive.Entry{Path: layer.Path(), Blob: layer})
+	}
+	return image, err
+}
+
+func (r *Reader) uncheckedImage(ctx context.Context, ref, arch string) (archive.Image, error) {
 	name, err := archive.Normalize(ref)
 	if err != nil {
 		return archive.Image{}, err
@@ -118,9 +129,6 @@ func (r *Reader) Image(ctx context.Context, ref, arch string) (archive.Image, er
 	}
 	if err != nil {
 		return archive.Image{}, r.damaged(err)
-	}
-	for n, layer := range image.Layers {
-		image.Layers[n] = r.guard(layer.Path(), layer)
 	}
 	return image, nil
 }
@@ -173,24 +181,20 @@ func (r *Reader) Files(purpose Purpose) []File {
 
 // Content returns one of the bundle's files.
 func (r *Reader) Content(f File) (archive.Blob, error) {
+	e, err := r.uncheckedFile(f)
+	if err != nil {
+		return archive.Blob{}, err
+	}
+	return r.guard(e), nil
+}
+
+func (r *Reader) uncheckedFile(f File) (archive.Entry, error) {
 	blob, err := r.tar.Blob(f.Path, f.Digest)
 	if err == nil && blob.Size != f.Size {
 		err = fmt.Errorf("%w: it has %d bytes, not %d", archive.ErrCorrupt, blob.Size, f.Size)
 	}
 	if err != nil {
-		return archive.Blob{}, r.damaged(fmt.Errorf("%s: %w", f.Name, err))
+		return archive.Entry{}, r.damaged(fmt.Errorf("%s: %w", f.Name, err))
 	}
-	return r.guard(f.Path, blob), nil
-}
-
-// guard checks b as it is read, unless Check has done so by then.
-func (r *Reader) guard(path string, b archive.Blob) archive.Blob {
-	guarded := b
-	guarded.Open = func(ctx context.Context) (io.ReadCloser, error) {
-		if _, ok := r.sound.Load(path); ok {
-			return b.Open(ctx)
-		}
-		return b.Checked().Open(ctx)
-	}
-	return guarded
+	return archive.Entry{Path: f.Path, Blob: blob, Of: f.Name}, nil
 }

@@ -5,9 +5,11 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"hash"
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"example.com/bootstrap/bootstrap/atomicfile"
 	"example.com/bootstrap/bootstrap/fault"
@@ -99,35 +101,39 @@ func (p *Pack) scratch() (*os.File, error) {
 // Save writes the bundle to path, which is untouched unless all goes well, and returns its SHA-256
 // in hex. It tells progress how many bytes are written so far.
 func (p *Pack) Save(ctx context.Context, path string, progress func(done int64)) (string, error) {
-	r, w := io.Pipe()
-	sum := sha256.New()
-	written := make(chan error, 1)
-	go func() {
-		err := p.Write(ctx, w)
-		_ = w.CloseWithError(err)
-		written <- err
-	}()
-	err := atomicfile.Copy(path, io.TeeReader(r, io.MultiWriter(sum, &counter{report: progress})), 0o644)
-	_ = r.Close()
-	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
-		if errors.Is(cause, archive.ErrCorrupt) {
-			return "", fault.WithHint(cause, "the source is damaged: save or copy it again")
-		}
+	out := &summing{sum: sha256.New(), report: progress}
+	var cause error
+	err := atomicfile.Fill(path, 0o644, func(w io.Writer) error {
+		out.file = w
+		cause = p.Write(ctx, out)
+		return cause
+	})
+	switch {
+	case errors.Is(cause, archive.ErrCorrupt):
+		return "", fault.WithHint(cause, "the source is damaged: save or copy it again")
+	case cause != nil && !out.failed:
 		return "", cause
-	}
-	if err != nil {
+	case err != nil:
 		return "", fault.WithHint(err, "the bundle takes %d MB in %s", p.Size()/1e6+1, filepath.Dir(path))
 	}
-	return hex.EncodeToString(sum.Sum(nil)), nil
+	return hex.EncodeToString(out.sum.Sum(nil)), nil
 }
 
-type counter struct {
+// summing writes to a file, and meanwhile hashes the same bytes on another core.
+type summing struct {
+	file   io.Writer
+	failed bool
+	sum    hash.Hash
 	done   int64
 	report func(int64)
 }
 
-func (c *counter) Write(p []byte) (int, error) {
-	c.done += int64(len(p))
-	c.report(c.done)
-	return len(p), nil
+func (s *summing) Write(p []byte) (int, error) {
+	var hashing sync.WaitGroup
+	hashing.Go(func() { s.sum.Write(p) })
+	n, err := s.file.Write(p)
+	hashing.Wait()
+	s.done, s.failed = s.done+int64(n), err != nil
+	s.report(s.done)
+	return n, err
 }

@@ -63,7 +63,11 @@ func (p *Pack) files(ctx context.Context, own archive.Image) ([]bundle.FileConte
 		return nil, err
 	}
 	for _, name := range []string{"kubeadm", "kubelet", "kubectl"} {
-		if err := add(name, bundle.Node, func() (*os.File, error) { return p.kubernetesBinary(ctx, name) }); err != nil {
+		if content, err := p.earlierBinary(name); err != nil {
+			return nil, err
+		} else if content.Open != nil {
+			files = append(files, bundle.FileContent{Name: name, Purpose: bundle.Node, Blob: content})
+		} else if err := add(name, bundle.Node, func() (*os.File, error) { return p.kubernetesBinary(ctx, name) }); err != nil {
 			return nil, err
 		}
 	}
@@ -117,9 +121,6 @@ func (p *Pack) kubernetesBinary(ctx context.Context, name string) (*os.File, err
 		}
 		return f, err
 	}
-	if f, err := p.earlierBinary(ctx, name); f != nil || err != nil {
-		return f, err
-	}
 	if p.opts.Client == nil {
 		return nil, fault.New("it can't be downloaded with --offline", "give --binaries, a directory that holds kubeadm, kubelet and kubectl")
 	}
@@ -132,25 +133,19 @@ func (p *Pack) kubernetesBinary(ctx context.Context, name string) (*os.File, err
 }
 
 // earlierBinary takes name from the first of the archives that is a bundle of the same version and
-// architecture. It returns nil if there is none.
-func (p *Pack) earlierBinary(ctx context.Context, name string) (*os.File, error) {
+// architecture. It returns the zero Blob if there is none, or if the options name a directory.
+func (p *Pack) earlierBinary(name string) (archive.Blob, error) {
+	if p.opts.Binaries != "" {
+		return archive.Blob{}, nil
+	}
 	for _, source := range p.archives {
 		for _, f := range source.Files(bundle.Node) {
-			if m := source.Manifest; f.Name != name || m.Architecture != p.opts.Arch || m.Kubernetes != p.opts.Cluster.Kubernetes.Version.String() {
-				continue
+			if m := source.Manifest; f.Name == name && m.Architecture == p.opts.Arch && m.Kubernetes == p.opts.Cluster.Kubernetes.Version.String() {
+				return source.Content(f)
 			}
-			content, err := source.Content(f)
-			if err != nil {
-				return nil, err
-			}
-			copied, err := p.scratch()
-			if err != nil {
-				return nil, err
-			}
-			return copied, content.CopyTo(ctx, copied)
 		}
 	}
-	return nil, nil
+	return archive.Blob{}, nil
 }
 
 func contains(r io.Reader, text []byte) (bool, error) {

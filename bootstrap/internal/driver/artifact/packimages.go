@@ -104,7 +104,7 @@ func (p *Pack) image(ctx context.Context, name string, purpose bundle.Purpose) (
 	}
 	if purpose == bundle.Bootstrap && p.opts.SelfRoot != "" && p.opts.Arch == runtime.GOARCH {
 		image, err := Self(p.opts.SelfRoot, name, p.opts.Arch)
-		return image, "the running image", err
+		return image.Checked(), "the running image", err
 	}
 	absent := fmt.Errorf("%w: %s for linux/%s", archive.ErrNoImage, name, p.opts.Arch)
 	if IsLocalOnly(name) {
