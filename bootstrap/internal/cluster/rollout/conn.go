@@ -371,7 +371,7 @@ func (c *conn) awaitOn(ctx context.Context, r *operation.Record, gate change.Gat
 	case change.Staged:
 		return c.beginWorker(ctx, r, t)
 	case change.Drained:
-		return c.drain(ctx, c.nodeName(t))
+		return c.drain(ctx, c.nodeName(t), r.Command == change.ApplyCommand)
 	case change.Rebooted:
 		return c.awaitRebooted(ctx, r, t)
 	case change.Recovered:

@@ -76,7 +76,7 @@ func (c *conn) drainLeaver(ctx context.Context, l change.Leaver) error {
 	if err != nil || node == nil || string(node.UID) != l.NodeUID || kube.NotReady(node) != nil {
 		return err
 	}
-	return c.drain(ctx, l.Node)
+	return c.drain(ctx, l.Node, false)
 }
 
 // removeMember leans on etcd's own refusal of a removal that would cost the quorum.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,37 +37,47 @@ func (c *conn) awaitNodes(ctx context.Context) (nodes []corev1.Node, err error) 
 	return nodes, err
 }
 
-// awaitControllers waits until a controller manager leads, and has for a moment. None does for some 15 s after
-// the leader has restarted, and until then a Service keeps sending requests to the pods that a drain ends.
+// awaitControllers waits until a controller manager leads, and has for a moment. None may do so for some 15 s after
+// the leader has stopped, and until then a Service keeps sending requests to the pods that a drain ends.
 // The wait is bounded, since the user may have turned the election off.
 func (c *conn) awaitControllers(ctx context.Context) {
-	const bound, renewals = time.Minute, 2
-	// Only a change of the time counts, so the hosts' clocks need not agree.
-	seen := map[int64]bool{}
-	if err := plan.WaitFor(ctx, "a controller manager to lead", bound, func(ctx context.Context) error {
+	var watch leaderWatch
+	if err := plan.WaitFor(ctx, "a controller manager to lead", time.Minute, func(ctx context.Context) error {
 		lease, err := c.api.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "kube-controller-manager", metav1.GetOptions{})
 		if err != nil {
 			return unlessAbsent(err)
 		}
-		if renewed := lease.Spec.RenewTime; renewed != nil {
-			seen[renewed.UnixMicro()] = true
-		}
-		if len(seen) <= renewals {
-			return errors.New("its lease has not been renewed twice yet")
-		}
-		return nil
+		return watch.leads(lease.Spec)
 	}); err != nil && ctx.Err() == nil {
 		plan.Warnf(ctx, "%v", err)
 	}
+}
+
+// leaderWatch compares only times from the lease itself, so the hosts' clocks need not agree.
+type leaderWatch struct{ first *metav1.MicroTime }
+
+// leads returns nil once the lease has been renewed since the first call, by a holder that has had time to start its controllers.
+func (w *leaderWatch) leads(lease coordinationv1.LeaseSpec) error {
+	const startsWithin = 2 * time.Second
+	if w.first == nil {
+		w.first = lease.RenewTime
+	}
+	switch {
+	case lease.RenewTime.Equal(w.first), lease.RenewTime == nil, lease.HolderIdentity == nil, *lease.HolderIdentity == "":
+		return errors.New("its lease has not been renewed yet")
+	case lease.AcquireTime != nil && lease.RenewTime.Sub(lease.AcquireTime.Time) < startsWithin:
+		return errors.New("it has only just been elected")
+	}
+	return nil
 }
 
 // drainBound is how long a disruption budget, or a pod that does not end, may hold a drain up.
 const drainBound = 10 * time.Minute
 
 // drain moves the pods that the node has once it is cordoned. One that is bound to it later is not waited for.
-// A drain that fails leaves the node open to pods again.
-func (c *conn) drain(ctx context.Context, name string) error {
-	c.awaitControllers(ctx)
+// A drain that fails leaves the node open to pods again. staysUp says that the host goes on running its containers,
+// so that CoreDNS can serve out its last seconds after the drain.
+func (c *conn) drain(ctx context.Context, name string, staysUp bool) error {
 	plan.Infof(ctx, "draining node %s", name)
 	var (
 		pods   []corev1.Pod
@@ -80,7 +91,12 @@ func (c *conn) drain(ctx context.Context, name string) error {
 			if pods, err = c.api.Evictable(ctx, name); err != nil {
 				return err
 			}
-			listed = true
+			if listed = true; slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil }) {
+				c.awaitControllers(ctx)
+			}
+		}
+		if staysUp {
+			pods = c.api.WithoutRetiredDNS(ctx, pods)
 		}
 		return c.api.Evict(ctx, pods)
 	})

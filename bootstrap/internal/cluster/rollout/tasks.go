@@ -108,6 +108,10 @@ func (c *conn) stage(ctx context.Context, r *operation.Record, a change.Stage, o
 }
 
 func (c *conn) stageUnder(ctx context.Context, r *operation.Record, next state.Self, on change.Target, vip netip.Addr) (err error) {
+	// A trial has staged the workers for its commit.
+	if staged, _ := c.staged.Load(on.Worker); on.Worker != "" && staged == next.Config.Cluster {
+		return nil
+	}
 	t := c.newTask(r, peers.Stage)
 	t.VIP = vip
 	t.Uploads = on.Peer.Identity() == c.self.Host.Identity()

@@ -47,10 +47,8 @@ func (c *conn) markWorkers(ctx context.Context, a change.Publish) error {
 
 // beginWorker stages a worker that this run has not, such as one that was not Ready when the others were.
 func (c *conn) beginWorker(ctx context.Context, r *operation.Record, on change.Target) error {
-	if staged, _ := c.staged.Load(on.Worker); staged != c.self.Config.Cluster {
-		if err := c.stageUnder(ctx, r, c.self, on, netip.Addr{}); err != nil {
-			return err
-		}
+	if err := c.stageUnder(ctx, r, c.self, on, netip.Addr{}); err != nil {
+		return err
 	}
 	// A worker that stops halfway has applied neither configuration.
 	return c.note(ctx, on.Worker, change.Unfinished)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,6 +89,29 @@ func (c *Client) Evict(ctx context.Context, pods []corev1.Pod) (left error) {
 		}
 	}
 	return left
+}
+
+// WithoutRetiredDNS leaves out the evicted pods of CoreDNS that get no new queries, since their Service has turned
+// to another. They take 15 s to stop. If the Service can't be read, it leaves out none.
+func (c *Client) WithoutRetiredDNS(ctx context.Context, pods []corev1.Pod) []corev1.Pod {
+	if !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Labels["k8s-app"] == "kube-dns" }) {
+		return pods
+	}
+	list, err := c.DiscoveryV1().EndpointSlices(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=kube-dns"})
+	if err != nil {
+		return pods
+	}
+	retired, served := map[types.UID]bool{}, false
+	for _, slice := range list.Items {
+		for _, e := range slice.Endpoints {
+			if is := e.Conditions; is.Terminating != nil && *is.Terminating && e.TargetRef != nil {
+				retired[e.TargetRef.UID] = true
+			} else if is.Ready != nil && *is.Ready {
+				served = true
+			}
+		}
+	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return served && retired[pod.UID] })
 }
 
 // TaskLabel is on the Job, the pod and the Secret of a worker's task. Its value is a digest of the node's name.

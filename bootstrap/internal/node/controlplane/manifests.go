@@ -57,8 +57,12 @@ func rewritePods(ctx context.Context, self state.Self, run Kubeadm, resumed bool
 		old    = save(self.Root, paths...)
 		before saved
 		begun  time.Time
+		pods   = map[string]*oldPod{}
 	)
-	note := func(context.Context) error {
+	note := func(ctx context.Context) error {
+		for _, name := range kubeadm.ControlPlane() {
+			pods[name] = findOldPod(ctx, self, name)
+		}
 		before, begun = save(self.Root, paths...), time.Now()
 		return nil
 	}
@@ -74,7 +78,9 @@ func rewritePods(ctx context.Context, self state.Self, run Kubeadm, resumed bool
 		for _, name := range kubeadm.ControlPlane() {
 			path := self.Root.Path(manifest(name))
 			if !bytes.Equal(before[path], now[path]) {
-				since[name] = begun
+				if since[name] = begun; pods[name] != nil {
+					defer meanwhile(ctx, self, 100*time.Millisecond, pods[name].makeWay)()
+				}
 				continue
 			}
 			// kubeadm writes a manifest that has not changed too, which would make its pod look old.
