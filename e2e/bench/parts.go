@@ -38,6 +38,8 @@ func allParts() []part {
 
 		{name: "upgrade", run: (*bench).upgrades},
 
+		{name: "bundle", run: (*bench).bundles},
+
 		{name: "crowd", run: (*bench).crowds, extra: true},
 	}
 }
