@@ -26,16 +26,12 @@ func (r *Reader) Verify(ctx context.Context, arch string) error {
 	for _, image := range r.Images() {
 		refs = append(refs, image.Name)
 	}
-	return r.check(ctx, arch, refs, files, false)
+	return r.Check(ctx, arch, refs, files)
 }
 
-// Check makes sure that these images and files are complete and undamaged, and reports each that isn't.
-// A blob that has passed is not hashed again, here or when it is read, while the file stays unchanged.
+// Check makes sure that these images and files are complete and match their digests, and reports each
+// that isn't. A blob that has passed is not hashed again, here or when it is read, while the file is unchanged.
 func (r *Reader) Check(ctx context.Context, arch string, refs []string, files []File) error {
-	return r.check(ctx, arch, refs, files, true)
-}
-
-func (r *Reader) check(ctx context.Context, arch string, refs []string, files []File, quick bool) error {
 	now, err := r.state()
 	if err != nil {
 		return err
@@ -61,16 +57,13 @@ func (r *Reader) check(ctx context.Context, arch string, refs []string, files []
 	entries = slices.DeleteFunc(entries, func(e archive.Entry) bool {
 		again := seen[keyOf(e)]
 		seen[keyOf(e)] = true
-		return again
+		return again || r.passed(e, now)
 	})
 	faults = make([]error, len(entries))
 	var hashers errgroup.Group
 	hashers.SetLimit(min(runtime.GOMAXPROCS(0), maxHashers))
 	for n, e := range entries {
 		hashers.Go(func() error {
-			if quick && r.passes(ctx, e, now) {
-				return nil
-			}
 			if err := e.Verify(ctx); err != nil {
 				faults[n] = r.damaged(fmt.Errorf("%s: %w", e.Of, err))
 			} else {

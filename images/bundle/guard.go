@@ -19,23 +19,16 @@ func (r *Reader) state() (fileState, error) {
 	return fileState{info.Size(), info.ModTime().UnixNano()}, nil
 }
 
-// passes reports whether the unchecked entry e has passed a check in this state of the file, or now
-// matches its quick sum.
-func (r *Reader) passes(ctx context.Context, e archive.Entry, now fileState) bool {
-	if then, _ := r.sound.Load(keyOf(e)); then == now {
-		return true
-	}
-	if !r.matchesQuickSum(ctx, e) {
-		return false
-	}
-	r.sound.Store(keyOf(e), now)
-	return true
+// passed reports whether e has matched its digest while the file was in this state.
+func (r *Reader) passed(e archive.Entry, now fileState) bool {
+	then, _ := r.sound.Load(keyOf(e))
+	return then == now
 }
 
 func keyOf(e archive.Entry) string { return e.Digest.String() + " " + e.Path }
 
 // guard returns the content of the unchecked entry e, which is compared with its digest as it is read
-// unless it passes without that.
+// unless Check has done so, and the file has not changed since.
 func (r *Reader) guard(e archive.Entry) archive.Blob {
 	guarded := e.Blob
 	guarded.Open = func(ctx context.Context) (io.ReadCloser, error) {
@@ -43,7 +36,7 @@ func (r *Reader) guard(e archive.Entry) archive.Blob {
 		if err != nil {
 			return nil, err
 		}
-		if !r.passes(ctx, e, now) {
+		if !r.passed(e, now) {
 			return e.Checked().Open(ctx)
 		}
 		content, err := e.Open(ctx)

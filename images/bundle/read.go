@@ -27,8 +27,6 @@ type Reader struct {
 
 	tar   *archive.Tar
 	saved *archive.Saved
-	// quickSums holds the lines of quickSumsPath by path.
-	quickSums map[string]string
 	// sound holds, for each entry that has passed a check, the fileState before that check.
 	sound sync.Map
 }
@@ -73,7 +71,6 @@ func (r *Reader) readHead(ctx context.Context) (err error) {
 		return err
 	}
 	checksum, _ := r.tar.ReadFile(ctx, checksumPath) // One that is missing matches nothing.
-	r.quickSums = r.readQuickSums(ctx)
 	r.Manifest, err = parseManifest(data, string(checksum))
 	return err
 }

@@ -12,7 +12,6 @@ import (
 )
 
 // Content is what goes into a new bundle. The order of its images and files has no effect.
-// Reading a blob must fail if it does not match its digest, as with archive.Blob.Checked.
 type Content struct {
 	Architecture, Kubernetes string
 	// Images holds exactly one whose purpose is Bootstrap.
@@ -81,26 +80,23 @@ func (c Content) Plan() (*Plan, error) {
 		{Path: manifestPath, Blob: archive.Bytes(data)},
 		{Path: checksumPath, Blob: archive.Bytes([]byte(checksumOf(data)))},
 	}
-	seen := map[string]bool{}
-	entries = slices.DeleteFunc(entries, func(e archive.Entry) bool {
-		again := seen[e.Path]
-		seen[e.Path] = true
-		return again
-	})
 	return &Plan{m, append(head, entries...)}, nil
 }
 
 // Size is the bundle's length in bytes, or a little less if a single entry is past 8 GiB.
 func (p *Plan) Size() int64 {
 	const block = 512
-	size := int64(2 * block)
-	for _, e := range withQuickSums(p.entries) {
-		size += block + (e.Size+block-1)/block*block
+	size, seen := int64(2*block), map[string]bool{}
+	for _, e := range p.entries {
+		if !seen[e.Path] {
+			size += block + (e.Size+block-1)/block*block
+		}
+		seen[e.Path] = true
 	}
 	return size
 }
 
 // Write streams the bundle to w.
 func (p *Plan) Write(ctx context.Context, w io.Writer) error {
-	return archive.WriteEntries(ctx, w, withQuickSums(p.entries))
+	return archive.WriteEntries(ctx, w, p.entries)
 }

@@ -4,6 +4,7 @@
 package artifact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,10 +130,11 @@ func (s *Supply) Check(ctx context.Context, refs, binaries []string) error {
 	if err := errors.Join(faults...); err != nil {
 		return err
 	}
-	if err := s.checkSum(ctx); err != nil {
-		return err
-	}
-	return s.bundle.Check(ctx, s.arch, held, append(files, s.bundle.Files(bundle.Network)...))
+	// The file's checksum takes one core, which leaves the others to the blobs. A wrong one explains any other fault.
+	summed := make(chan error, 1)
+	go func() { summed <- s.checkSum(ctx) }()
+	err := s.bundle.Check(ctx, s.arch, held, append(files, s.bundle.Files(bundle.Network)...))
+	return cmp.Or(<-summed, err)
 }
 
 // fits refuses a bundle that was made for another architecture or Kubernetes version.
