@@ -39,6 +39,18 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "bootstrap:viewers"}
 ---
+# kubeadm reads this ConfigMap with the kubelet's credential when it joins a node, and keeps trying for a while if it
+# may not. A kubelet can read it anyway once kube-proxy runs on its node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bootstrap-joins
+  namespace: kube-system
+  labels: {app.kubernetes.io/managed-by: bootstrap}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kube-proxy}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
+---
 # A kubelet's certificate says when its host was admitted, and the controller manager would renew it without that. The
 # agents answer these requests, and approve one only once it has its certificate.
 apiVersion: admissionregistration.k8s.io/v1

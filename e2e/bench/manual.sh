@@ -3,6 +3,7 @@
 # this host's, FIRST the first master's, and MEMBERS lists etcd's as name=address.
 set -euo pipefail
 pki=/etc/etcd/pki
+settings=/etc/kubernetes/settings
 
 import() {
 	install -t /usr/local/bin "$FILES"/kube{adm,let,ctl}
@@ -34,15 +35,30 @@ import() {
 		WantedBy=multi-user.target
 	EOF
 	systemctl --quiet enable kubelet
+	if [ "$1" = master ]; then settings; fi
 	systemctl restart containerd
 	ctr --namespace k8s.io images import "$FILES/$1.tar"
+}
+
+# settings writes the files for what bootstrap sets by default, so that both sides build the same cluster.
+settings() {
+	mkdir -p $settings/patches
+	cp "$FILES/audit-policy.yaml" $settings
+	cat >$settings/encryption.yaml <<-EOF
+		{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [
+		  {resources: [secrets], providers: [{secretbox: {keys: [{name: first, secret: $(printf %s "${KEY::32}" | base64)}]}}, {identity: {}}]}]}
+	EOF
+	cat >$settings/patches/corednsdeployment+strategic.yaml <<-EOF
+		spec: {template: {spec: {containers: [
+		  {name: coredns, lifecycle: {preStop: {sleep: {seconds: 10}}}, readinessProbe: {periodSeconds: 2, failureThreshold: 10}}]}}}
+	EOF
 }
 
 certificates() {
 	mkdir -p $pki
 	cd $pki
 	echo '{"signing": {"default": {"expiry": "8760h", "usages": ["signing", "key encipherment", "server auth", "client auth"]}}}' >config.json
-	echo '{"CN": "etcd", "key": {"algo": "rsa", "size": 2048}}' >request.json
+	echo '{"CN": "etcd", "key": {"algo": "ecdsa", "size": 256}}' >request.json
 	"$FILES"/cfssl gencert -initca request.json | "$FILES"/cfssljson -bare ca
 	"$FILES"/cfssl gencert -ca ca.pem -ca-key ca-key.pem -config config.json \
 		-hostname "127.0.0.1$(printf ',%s' $MEMBERS | sed 's/,[^=]*=/,/g')" request.json | "$FILES"/cfssljson -bare etcd
@@ -78,12 +94,24 @@ init() {
 		bootstrapTokens: [{token: $TOKEN}]
 		certificateKey: "$KEY"
 		localAPIEndpoint: {advertiseAddress: $ADDRESS}
+		patches: {directory: $settings/patches}
 		---
 		apiVersion: kubeadm.k8s.io/v1beta4
 		kind: ClusterConfiguration
 		kubernetesVersion: $KUBERNETES
 		controlPlaneEndpoint: $FIRST:6443
 		networking: {podSubnet: $PODS}
+		encryptionAlgorithm: ECDSA-P256
+		apiServer:
+		  extraArgs:
+		    - {name: encryption-provider-config, value: $settings/encryption.yaml}
+		    - {name: audit-policy-file, value: $settings/audit-policy.yaml}
+		    - {name: audit-log-path, value: /var/log/kubernetes/audit.log}
+		  extraVolumes:
+		    - {name: settings, hostPath: $settings, mountPath: $settings, readOnly: true}
+		    - {name: audit, hostPath: /var/log/kubernetes, mountPath: /var/log/kubernetes, pathType: DirectoryOrCreate}
+		controllerManager:
+		  extraArgs: [{name: kube-api-qps, value: "100"}, {name: kube-api-burst, value: "150"}]
 		etcd:
 		  external:
 		    endpoints: [$(printf '"%s:2379",' $MEMBERS | sed 's|"[^"=]*=|"https://|g')]

@@ -14,6 +14,9 @@ import (
 	"example.com/bootstrap/images/bundle"
 )
 
+// auditPolicy is that of the default profile, from the root of the checkout.
+const auditPolicy = "bootstrap/internal/spec/profile/audit-policy.yaml"
+
 // shareManualFiles cuts the bundle into what the script needs: an archive of images for each role, and
 // the programs. The script gets this work for free, and checks no digest.
 func shareManualFiles(ctx context.Context, l *lab.Lab, clusterFile []byte) error {
@@ -43,7 +46,7 @@ func shareManualFiles(ctx context.Context, l *lab.Lab, clusterFile []byte) error
 		return err
 	}
 	files, err := filepath.Glob(filepath.Join(dir, "*"))
-	for _, file := range append(files, filepath.Join(cfssl, "cfssl"), filepath.Join(cfssl, "cfssljson")) {
+	for _, file := range append(files, filepath.Join(cfssl, "cfssl"), filepath.Join(cfssl, "cfssljson"), auditPolicy) {
 		if err == nil {
 			_, err = l.Share(file, filepath.Base(file))
 		}

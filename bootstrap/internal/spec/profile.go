@@ -78,6 +78,9 @@ func (c *Cluster) ProfileFlags(program string) (flags []Flag) {
 		{apiServer, "service-account-extend-token-expiration", "", "false"},
 		{apiServer, "tls-cipher-suites", "", strings.Join(strongCiphers(), ",")},
 		{controllerManager, "profiling", "false", "false"},
+		// At Kubernetes' own 20 requests a second, the controller manager takes 6 s to start, and minutes to fill a large cluster with pods.
+		{controllerManager, "kube-api-qps", "100", "100"},
+		{controllerManager, "kube-api-burst", "150", "150"},
 		{controllerManager, "terminated-pod-gc-threshold", "", "1000"},
 		{scheduler, "profiling", "false", "false"},
 	} {

@@ -50,13 +50,14 @@ func freeEarlyDials(ctx context.Context, service net.IP, log *slog.Logger) {
 	ticker := time.NewTicker(earlyInterval)
 	defer ticker.Stop()
 	for {
-		freed, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, earlyDials{service})
+		last := serviceAnswers(ctx, service)
+		_, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, earlyDials{service})
 		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 			log.Warn("pods that started before kube-proxy may take 30 s to reach the API", "error", err)
 			return
 		}
-		if freed > 0 {
-			log.Info("reset the tracking of connections that came before kube-proxy's rules", "count", freed)
+		if last {
+			return
 		}
 		select {
 		case <-ctx.Done():
@@ -64,4 +65,10 @@ func freeEarlyDials(ctx context.Context, service net.IP, log *slog.Logger) {
 		case <-ticker.C:
 		}
 	}
+}
+
+// serviceAnswers reports whether kube-proxy has written its rules. Listing the kernel's connections is costly, and needless after that.
+func serviceAnswers(ctx context.Context, service net.IP) bool {
+	conn, err := (&net.Dialer{Timeout: earlyInterval / 2}).DialContext(ctx, "tcp", net.JoinHostPort(service.String(), "443"))
+	return err == nil && conn.Close() == nil
 }

@@ -106,6 +106,7 @@ func inventory(c *spec.Cluster) []owned {
 	all := []owned{
 		configMap(roster.Namespace, roster.Name, "data"), role(roster.Namespace, roster.Name), binding(roster.Namespace, roster.Name),
 		role("", "bootstrap-health"), binding("", "bootstrap-health"), binding("", "bootstrap-kubelet-client"), binding("", "bootstrap:viewers"),
+		binding(system, "bootstrap-joins"),
 
 		// The controller manager adds signatures to this one.
 		configMap(public, "cluster-info", "data.kubeconfig"),
