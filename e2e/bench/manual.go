@@ -4,8 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	_ "embed" // for the script
+	"embed"
 	"fmt"
+	"io/fs"
 	"strings"
 
 	"example.com/bootstrap/e2e/lab"
@@ -13,8 +14,19 @@ import (
 	"example.com/bootstrap/manifests"
 )
 
-//go:embed manual.sh
-var manualScript string
+//go:embed *.sh
+var scripts embed.FS
+
+// manualScript defines the functions of all scripts, and calls the one that its arguments name.
+func manualScript() (script string) {
+	// Embedded files can always be read.
+	names, _ := fs.Glob(scripts, "*")
+	for _, name := range names {
+		text, _ := scripts.ReadFile(name)
+		script += string(text)
+	}
+	return script + `"$@"`
+}
 
 const podSubnet = "10.244.0.0/16"
 
@@ -43,7 +55,7 @@ func (m *manual) supply(ctx context.Context, l *lab.Lab) error {
 	secret := strings.ToLower(rand.Text())
 	m.env = []string{
 		"FILES=" + lab.ShareDir, "FIRST=" + l.Host("master1").Address(), "MEMBERS=" + strings.Join(members, " "),
-		"KUBERNETES=" + l.Topology().Kubernetes, "PAUSE=" + release(l).Pause(), "PODS=" + podSubnet,
+		"KUBERNETES=" + l.Topology().Kubernetes, "PAUSE=" + release(l).Pause(), "ETCD_IMAGE=" + release(l).EtcdImage(), "PODS=" + podSubnet,
 		"TOKEN=" + secret[:6] + "." + secret[6:22], fmt.Sprintf("KEY=%x", sha256.Sum256([]byte(rand.Text()))),
 	}
 	return nil
@@ -65,7 +77,7 @@ func (*manual) etcdFiles() (ca, cert, key string) {
 func (m *manual) call(ctx context.Context, t *trial, h *lab.Host, input string, args ...string) (out string, err error) {
 	err = t.step(h.Name, args[0], func() error {
 		result, err := h.Exec(ctx, lab.Cmd{
-			Args: append([]string{"bash", "-c", manualScript, "manual"}, args...),
+			Args: append([]string{"bash", "-c", manualScript(), "manual"}, args...),
 			Env:  append([]string{"ADDRESS=" + h.Address()}, m.env...), Stdin: strings.NewReader(input),
 		})
 		if out = result.Stdout; err == nil && result.Code != 0 {

@@ -136,5 +136,3 @@ join() {
 	fi
 	kubeadm join "$FIRST:6443" --token "$TOKEN" --discovery-token-ca-cert-hash "$1" --ignore-preflight-errors all "${more[@]}" >/var/log/kubeadm.log
 }
-
-"$@"

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"example.com/bootstrap/bootstrap/atomicfile"
 	"example.com/bootstrap/e2e/lab"
@@ -55,14 +54,18 @@ func shareManualFiles(ctx context.Context, l *lab.Lab, clusterFile []byte) error
 }
 
 func cutImages(ctx context.Context, b *bundle.Reader, dir string) error {
-	for role, unused := range map[lab.Role][]bundle.Purpose{lab.Master: {bundle.Etcd}, lab.Worker: {bundle.Etcd, bundle.ControlPlane}} {
+	for role, uses := range map[lab.Role]func(bundle.Purpose) bool{
+		lab.Etcd:   func(p bundle.Purpose) bool { return p == bundle.Etcd },
+		lab.Master: func(p bundle.Purpose) bool { return p != bundle.Etcd },
+		lab.Worker: func(p bundle.Purpose) bool { return p != bundle.Etcd && p != bundle.ControlPlane },
+	} {
 		var list []archive.Image
 		for _, entry := range b.Images() {
 			image, err := b.Image(ctx, entry.Name, b.Manifest.Architecture)
 			if err != nil {
 				return err
 			}
-			if !slices.Contains(unused, entry.Purpose) {
+			if uses(entry.Purpose) {
 				list = append(list, image)
 			}
 		}

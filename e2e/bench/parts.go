@@ -34,6 +34,8 @@ func allParts() []part {
 
 		{name: "outage", on: (*bench).outage, long: true},
 
+		{name: "replace", on: (*bench).replaceMaster, long: true},
+
 		{name: "etcd", run: (*bench).etcdAlone},
 
 		{name: "upgrade", run: (*bench).upgrades},

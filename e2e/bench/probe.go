@@ -34,9 +34,9 @@ func listens(ctx context.Context, l *lab.Lab, address string) error {
 }
 
 // membersWrite returns once each member has acknowledged a write.
-func membersWrite(ctx context.Context, l *lab.Lab, s side) error {
+func membersWrite(ctx context.Context, l *lab.Lab, s side, members []*lab.Host) error {
 	ca, cert, key := s.etcdFiles()
-	return together(ctx, l.Hosts(lab.Etcd), func(h *lab.Host, ctx context.Context) error {
+	return together(ctx, members, func(h *lab.Host, ctx context.Context) error {
 		address := net.JoinHostPort(h.Address(), "2379")
 		if err := until(ctx, "etcd on "+h.Name, pollEvery/4, func() error { return listens(ctx, l, address) }); err != nil {
 			return err

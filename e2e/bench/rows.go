@@ -19,11 +19,12 @@ type side interface {
 	etcdFiles() (ca, cert, key string)
 	cluster(ctx context.Context, t *trial) error
 	workers(ctx context.Context, t *trial, hosts ...*lab.Host) error
+	// replace makes a wiped master a master again.
+	replace(ctx context.Context, t *trial, h *lab.Host) error
 }
 
 const (
 	clusterRow = "3 masters and 2 workers"
-	etcdRow    = "Three-member etcd alone"
 	workerRow  = "One more worker"
 )
 
@@ -40,18 +41,6 @@ func (b *bench) bootTopology(ctx context.Context, s side, t lab.Topology) (*lab.
 		return nil, err
 	}
 	return l, s.equip(ctx, l.Hosts()...)
-}
-
-func (b *bench) etcdAlone(ctx context.Context) error {
-	return b.inTurns(b.pairs, func(s side, _ int) error {
-		// A cluster file needs a master. This one never comes.
-		l, err := b.boot(ctx, s, "etcd1", "etcd2", "etcd3", "master1")
-		if err != nil {
-			return err
-		}
-		t, err := b.clock(ctx, l, s.etcd, func(ctx context.Context, _ *trial) error { return membersWrite(ctx, l, s) })
-		return b.record(etcdRow, s.name(), t, err)
-	})
 }
 
 // built is a working cluster, and the side that built it.
