@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"example.com/bootstrap/bootstrap/internal/spec"
@@ -118,7 +119,7 @@ func (h *Host) checkPorts(n Needs, r *report) {
 		name := h.value("/proc/" + pid + "/comm")
 		// The kernel keeps 15 characters of a command's name.
 		expected := name == p.program[:min(len(p.program), 15)]
-		if ours := n.Joined || n.Resumed; expected && (ours || p.program == "bootstrap") || ours && name == "" {
+		if ours := n.Joined || n.Resumed; expected && (ours || p.program == "bootstrap") || ours && name == "" || pid == strconv.Itoa(os.Getpid()) {
 			continue
 		}
 		holder := "another process"

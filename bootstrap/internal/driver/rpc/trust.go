@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -32,7 +33,19 @@ func pinName(pins string) string {
 	if len(pins) < digits || strings.Contains(pins, ",") {
 		return ""
 	}
-	return pins[:digits] + ".ca.bootstrap.invalid"
+	return pins[:digits] + pinDomain
+}
+
+const pinDomain = ".ca.bootstrap.invalid"
+
+// NamesPin reads a caller's first message, and reports whether it asks for a CA by its pin. Only a caller without
+// a certificate does. The handshake then fails.
+func NamesPin(conn net.Conn) (names bool) {
+	_ = tls.Server(conn, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		names = strings.HasSuffix(hello.ServerName, pinDomain)
+		return nil, net.ErrClosed
+	}}).Handshake()
+	return names
 }
 
 func (t Trust) certificateFor(serverName string) tls.Certificate {

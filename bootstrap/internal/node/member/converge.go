@@ -16,10 +16,6 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-// listenFor is how long a new agent waits to be called before its host may form a cluster: three times
-// as long as agents leave between calls to an absent host that refuses connections.
-const listenFor = 3 * peers.CallAbsentEvery
-
 // crashHint is for the causes that the agent does not recognize.
 const crashHint = "fix what etcd's last lines say; if its data is damaged, run `bootstrap reset --yes`, and then this command again"
 
@@ -36,6 +32,8 @@ type Member struct {
 	Veto func(context.Context) error
 	// Compare has a running member's data compared with the others', and replaced if a majority holds other data.
 	Compare bool
+	// Listener has listened before the agent started. It may be nil.
+	Listener *Listener
 
 	// nonces is what the last round of answers held.
 	nonces  string
@@ -51,44 +49,60 @@ func (m *Member) Done(ctx context.Context) (bool, error) {
 	return err == nil && action.Verb == formation.Done && (!m.Compare || outvoters(ctx, m.Self()) == nil), nil
 }
 
-// Converge acts until the host is a healthy voter.
+// Converge acts until the host is a healthy voter. Each action begins a new wait, whose pauses are short again.
 func (m *Member) Converge(ctx context.Context) error {
-	return plan.Wait(ctx, "etcd", func(ctx context.Context) error {
-		for last := formation.Verb(""); ; {
-			w, view, action, err := m.decide(ctx)
-			switch {
-			case err != nil:
-				return err
-			case action.Verb == formation.Done && m.Compare && !m.started:
-				if barred, err := barIfDiverged(ctx, w.self, nil); !barred {
-					return err
-				}
-				continue
-			case action.Verb == formation.Done:
-				return nil
-			case action.Verb == formation.Refuse:
-				return plan.Permanent(foreignData(w.self))
-			case action.Verb == formation.Wait:
-				return action.Why
-			case action.Verb == formation.Start && m.started:
-				// The logs go with the container, so they are read before it is started again.
-				return errors.Join(m.Runner.Explain(ctx, fault.New("etcd does not stay up", crashHint)), m.Runner.Start(ctx))
-			case action.Verb == last:
-				return fmt.Errorf("%s: it has not taken effect yet", last)
-			}
-			if action.Verb == formation.Start && view.Disk.HasData {
-				if err := yieldIfServing(ctx, w.self); err != nil {
-					return err
-				}
-			}
-			if err := formation.Apply(ctx, w, view.Disk, action); err != nil {
-				return err
-			}
-			announce(ctx, action)
-			last = action.Verb
-			m.started = last == formation.Start || m.started && last != formation.AddLearner
+	for last := formation.Verb(""); last != formation.Done; {
+		if err := plan.Wait(ctx, "etcd", func(ctx context.Context) error {
+			verb, err := m.advance(ctx, last)
+			last = verb
+			return err
+		}); err != nil {
+			return err
 		}
-	})
+	}
+	return nil
+}
+
+// advance carries out the next action, or says why there is none yet. last is what the call before it returned.
+func (m *Member) advance(ctx context.Context, last formation.Verb) (formation.Verb, error) {
+	w, view, action, err := m.decide(ctx)
+	if err == nil && action.Verb == formation.Wait && view.Target() == nil && !view.Steady {
+		// The second round of answers needs no pause before it.
+		w, view, action, err = m.decide(ctx)
+	}
+	switch {
+	case err != nil:
+		return "", err
+	case action.Verb == formation.Done && m.Compare && !m.started:
+		if barred, err := barIfDiverged(ctx, w.self, nil); barred {
+			return "", nil
+		} else if err != nil {
+			return "", err
+		}
+		return formation.Done, nil
+	case action.Verb == formation.Done:
+		return formation.Done, nil
+	case action.Verb == formation.Refuse:
+		return "", plan.Permanent(foreignData(w.self))
+	case action.Verb == formation.Wait:
+		return "", action.Why
+	case action.Verb == formation.Start && m.started:
+		// The logs go with the container, so they are read before it is started again.
+		return "", errors.Join(m.Runner.Explain(ctx, fault.New("etcd does not stay up", crashHint)), m.Runner.Start(ctx))
+	case action.Verb == last:
+		return "", fmt.Errorf("%s: it has not taken effect yet", last)
+	}
+	if action.Verb == formation.Start && view.Disk.HasData {
+		if err := yieldIfServing(ctx, w.self); err != nil {
+			return "", err
+		}
+	}
+	if err := formation.Apply(ctx, w, view.Disk, action); err != nil {
+		return "", err
+	}
+	announce(ctx, action)
+	m.started = action.Verb == formation.Start || m.started && action.Verb != formation.AddLearner
+	return action.Verb, nil
 }
 
 // yieldIfServing is the gate of a start that replaces a healthy member, as after an edit of the Compose override.
@@ -168,7 +182,7 @@ func (m *Member) observe(ctx context.Context, self state.Self) (view formation.V
 	for _, a := range answers {
 		switch {
 		case a.Peer.Identity() == self.Host.Identity():
-			view.Listened = a.Err == nil && a.Reply.Uptime >= listenFor
+			view.Listened = a.Err == nil && (a.Reply.Uptime >= listenFor || m.Listener.heardOnly(ctx, answers))
 			if a.Reply.Caller != nil {
 				view.Caller = a.Reply.Caller.Incarnation
 			}

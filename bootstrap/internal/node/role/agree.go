@@ -60,6 +60,7 @@ func (r *run) catchUp(ctx context.Context) error {
 	if err := r.checkWelcome(self, answers); err != nil {
 		return err
 	}
+	r.formed = slices.ContainsFunc(answers, func(a peers.Answer[peers.Report]) bool { return a.Reply.Disk.Incarnation() != nil })
 	// Whatever else goes wrong here is met again, and explained, by the steps' own surveys.
 	if err := r.followNewer(ctx, self, answers); errors.Is(err, errSuperseded) {
 		return err

@@ -40,6 +40,8 @@ type Env struct {
 	Engines    *workload.Engines
 	OpenSupply func(context.Context, artifact.Options) (Supplier, error)
 	Network    Network
+	// Listen, if set, opens the agents' port.
+	Listen func() (*net.TCPListener, error)
 	// Works, if set, is the last wait of a role command.
 	Works func(context.Context, Env, state.Self) error
 	// Superseded, if set, reports whether the operation that the run is a part of has gone on without it.
@@ -51,6 +53,7 @@ func Local() Env {
 	return Env{
 		Root: state.Local, Origin: launch.Origin(), Machine: machine{host.New()}, Engines: new(workload.Engines), Network: network{},
 		OpenSupply: func(ctx context.Context, opts artifact.Options) (Supplier, error) { return artifact.Open(ctx, opts) },
+		Listen:     func() (*net.TCPListener, error) { return net.ListenTCP("tcp", &net.TCPAddr{Port: spec.AgentPort}) },
 	}
 }
 

@@ -82,6 +82,10 @@ type run struct {
 	project *workload.Project
 	needs   host.Needs
 	doubt   doubt
+	// formed says that a host was in an incarnation when the run began.
+	formed bool
+	// listener is nil unless this is the first run of a member that may form a cluster.
+	listener *member.Listener
 	// commanded is set for a role command, and not for a change that is rolled out.
 	commanded bool
 	// isolate says that the user has been told that the pod network will start to isolate pods.
@@ -163,6 +167,8 @@ func (r *run) attempt(ctx context.Context) (_ *Result, err error) {
 		return nil, err
 	}
 	r.needs.Resumed = stored.Role != ""
+	r.listen()
+	defer r.listener.Abandon()
 	if err := r.open(ctx, r.Origin.Root); err != nil {
 		return nil, err
 	}

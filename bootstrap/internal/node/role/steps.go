@@ -36,7 +36,7 @@ func (r *run) steps() []plan.Step {
 	}
 	var prepared []string
 	for _, s := range r.Machine.Prepare(r.needs) {
-		steps, prepared = append(steps, s.After("containerd")), append(prepared, s.Name)
+		steps, prepared = append(steps, r.mayOpenPort(s).After("containerd")), append(prepared, s.Name)
 	}
 	steps = append(steps, r.imageStep("own-image", self.Host.Engine, self.Cluster.Image).After(host.StepRuntime))
 	// imports is the step after which the CPU is free for the next images.
@@ -45,7 +45,8 @@ func (r *run) steps() []plan.Step {
 		steps = append(steps,
 			r.certificatesStep().After("record"),
 			r.replacedUnitStep(workload.Agent).After("own-image").After(prepared...),
-			r.ourServiceStep(workload.Agent).After("certificates", "own-image", "compose", "agent-unit").After(prepared...),
+			plan.Step{Name: "listen", Do: r.listener.Wait},
+			r.ourServiceStep(workload.Agent).After("certificates", "own-image", "compose", "agent-unit", "listen").After(prepared...),
 			plan.Step{Name: "invite", Do: r.invite}.After(workload.Agent),
 		)
 	}
@@ -233,7 +234,7 @@ func (r *run) ownServiceSteps() (steps []plan.Step) {
 
 func (r *run) memberStep() plan.Step {
 	done, do := r.Network.Member(&member.Member{
-		Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Workload(workload.Etcd), Veto: r.veto(),
+		Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Workload(workload.Etcd), Veto: r.veto(), Listener: r.listener,
 		Compare: r.commanded && !workload.NewEtcdUnit(r.current(), r.Engines).Former().InCharge(),
 	})
 	return plan.Step{Name: workload.Etcd, Change: "make this host an etcd member, with its data in " + r.current().Cluster.Etcd.DataDir, Done: done, Do: do}

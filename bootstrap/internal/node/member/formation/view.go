@@ -30,7 +30,7 @@ type View struct {
 	// Steady is true if the round of answers before this one was the same. Nonces never return, so two
 	// equal rounds prove that there was one moment at which all of them held.
 	Steady bool
-	// Listened is true once this host's agent has been up for long enough to have been called.
+	// Listened is true once this host has listened for long enough to have been called.
 	Listened bool
 	// Caller is the incarnation of an agent that called this one, if any has.
 	Caller *state.Incarnation
