@@ -12,7 +12,7 @@ import (
 	"example.com/bootstrap/e2e/lab/parts"
 )
 
-//go:embed status.sh
+//go:embed status.bash
 var statusScript string
 
 const statusRuns = 15
