@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,15 +40,29 @@ type kubeletChange struct {
 	// configure writes kubeadm.KubeletFiles anew. It must not stop the kubelet.
 	configure      func(context.Context) error
 	restart, await func(context.Context) error
+	// lastly runs between the writing of the new files and the restart.
+	lastly []plan.Func
 }
 
-func replaceKubelet(ctx context.Context, self state.Self, fetch Fetch, configure func(context.Context) error) error {
-	c := kubeletChange{
+func newKubeletChange(self state.Self, fetch Fetch, configure plan.Func) kubeletChange {
+	return kubeletChange{
 		root: self.Root, version: self.Cluster.Kubernetes.Committed(), fetch: fetch, configure: configure,
 		restart: func(ctx context.Context) error { return host.New().Restart(ctx, Kubelet) },
 		await:   func(ctx context.Context) error { return awaitKubelet(ctx, self) },
 	}
-	return c.locked(ctx, c.steps().Run)
+}
+
+func (c kubeletChange) run(ctx context.Context) error { return c.locked(ctx, c.steps().Run) }
+
+// isOtherRelease reports whether the installed kubelet is of another minor release than the one that replaces it.
+func (c kubeletChange) isOtherRelease(ctx context.Context) bool {
+	binary := KubeletBinary
+	if exists(c.root, PreviousFile) {
+		// An unfinished change may have installed a binary that has not run yet.
+		binary = previousBinary
+	}
+	out, err := exec.CommandContext(ctx, c.root.Path(binary), "--version").Output()
+	return err == nil && !strings.Contains(string(out), " v"+c.version.Release()+".")
 }
 
 // locked holds the lock by which RecoverKubelet knows that a change is alive.
@@ -67,7 +83,7 @@ func (c kubeletChange) steps() workload.Restart {
 	return workload.Restart{
 		Name:    "the kubelet",
 		Prepare: append(previous.restoration(), c.fetchBinary, previous.save),
-		Try:     []plan.Func{c.configure, c.dropRemovedFlags, c.installBinary, c.sync, c.restart, c.await},
+		Try:     slices.Concat([]plan.Func{c.configure, c.dropRemovedFlags, c.installBinary, c.sync}, c.lastly, []plan.Func{c.restart, c.await}),
 		Commit:  []plan.Func{previous.forget},
 		// The copy stays until a change succeeds, since a kubeadm that was cut off may still be writing.
 		Undo: append(previous.restoration(), c.restart, c.await),

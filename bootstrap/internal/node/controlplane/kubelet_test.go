@@ -218,3 +218,29 @@ func TestAFailedUpgradeRestartsThePreviousKubeletItself(t *testing.T) {
 		t.Fatal("the files are not as they were")
 	}
 }
+
+func TestAKubeletOfAnotherReleaseIsToldFromAPatch(t *testing.T) {
+	for what, c := range map[string]struct {
+		installed, previous string
+		other               bool
+	}{
+		"a minor upgrade":            {installed: "v1.36.8", other: true},
+		"a patch upgrade":            {installed: "v1.37.0"},
+		"an upgrade that was killed": {installed: "v1.37.3", previous: "v1.36.8", other: true},
+		"no kubelet":                 {},
+	} {
+		root := state.Root(t.TempDir())
+		files := map[string]string{KubeletBinary: c.installed, previousBinary: c.previous, PreviousFile: c.previous}
+		for path, version := range files {
+			if version == "" {
+				continue
+			}
+			if err := atomicfile.Write(root.Path(path), []byte("#!/bin/sh\necho Kubernetes "+version+"\n"), 0o755); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if other := (kubeletChange{root: root, version: spec.Version{Major: 1, Minor: 37, Patch: 3}}).isOtherRelease(t.Context()); other != c.other {
+			t.Errorf("%s: got %v", what, other)
+		}
+	}
+}

@@ -45,68 +45,126 @@ func (s saved) sync() (err error) {
 
 func manifest(name string) string { return kubeadm.ManifestDir + "/" + name + ".yaml" }
 
-// rewritePods writes the static pods anew, and waits for those that differ. With resumed, an earlier run may
-// have written a manifest and not waited, so a pod that is older than its manifest is restarted too.
-func rewritePods(ctx context.Context, self state.Self, run Kubeadm, resumed bool) error {
-	var paths []string
-	written := map[string]time.Time{}
+// podsChange writes the static pods anew, and waits for those that differ.
+type podsChange struct {
+	self    state.Self
+	kubeadm Kubeadm
+	// resumed says that an earlier run may have written a manifest and not waited, so a pod that is older than its
+	// manifest is restarted too.
+	resumed bool
+	// old holds the manifests from before the change, and written when each component's was written.
+	old     saved
+	written map[string]time.Time
+
+	// note sets the rest, before each writing of the manifests.
+	before saved
+	begun  time.Time
+	pods   map[string]*oldPod
+}
+
+func newPodsChange(self state.Self, run Kubeadm, resumed bool) *podsChange {
+	c := &podsChange{self: self, kubeadm: run, resumed: resumed, written: map[string]time.Time{}, pods: map[string]*oldPod{}}
 	for _, name := range kubeadm.ControlPlane() {
-		paths, written[name] = append(paths, manifest(name)), Changed(self.Root, manifest(name))
+		c.written[name] = Changed(self.Root, manifest(name))
 	}
-	var (
-		old    = save(self.Root, paths...)
-		before saved
-		begun  time.Time
-		pods   = map[string]*oldPod{}
-	)
-	note := func(ctx context.Context) error {
-		for _, name := range kubeadm.ControlPlane() {
-			pods[name] = findOldPod(ctx, self, name)
+	c.old = c.manifests()
+	return c
+}
+
+func (c *podsChange) manifests() saved {
+	var paths []string
+	for _, name := range kubeadm.ControlPlane() {
+		paths = append(paths, manifest(name))
+	}
+	return save(c.self.Root, paths...)
+}
+
+func (c *podsChange) run(ctx context.Context) error { return c.try(ctx, c.note, c.write, c.replaced) }
+
+// runWith replaces the kubelet too. A kubelet of another minor release computes other UIDs for the static pods, and
+// starts them again beside the running ones. So the old pods stop first, and only the new kubelet starts the new ones.
+func (c *podsChange) runWith(ctx context.Context, kubelet kubeletChange) error {
+	var stopped bool
+	kubelet.lastly = []plan.Func{c.note, c.write, c.stop, func(context.Context) error { stopped = true; return nil }}
+	errKubelet := kubelet.run(ctx)
+	if !stopped {
+		if c.begun.IsZero() {
+			return errKubelet
 		}
-		before, begun = save(self.Root, paths...), time.Now()
+		return c.try(ctx, func(context.Context) error { return errKubelet })
+	}
+	// After a failure the previous kubelet runs again, and the pods go on to the new release all the same.
+	return errors.Join(errKubelet, c.try(ctx, func(ctx context.Context) error {
+		since := map[string]time.Time{}
+		for _, name := range kubeadm.ControlPlane() {
+			since[name] = c.begun
+		}
+		return await(ctx, c.self, since)
+	}))
+}
+
+// try puts the old manifests back if one of the steps fails.
+func (c *podsChange) try(ctx context.Context, steps ...plan.Func) error {
+	return workload.Restart{Name: "the control plane", Try: append(steps, c.probes), Undo: []plan.Func{c.note, c.old.restore, c.replaced}}.Run(ctx)
+}
+
+func (c *podsChange) note(ctx context.Context) error {
+	for _, name := range kubeadm.ControlPlane() {
+		c.pods[name] = findOldPod(ctx, c.self, name)
+	}
+	c.before, c.begun = c.manifests(), time.Now()
+	return nil
+}
+
+func (c *podsChange) write(ctx context.Context) error {
+	if err := c.kubeadm(ctx, kubeadm.Manifests(c.self.Cluster, nextConfig)); err != nil {
+		return err
+	}
+	return WriteSigner(c.self)
+}
+
+// stop ends the containers from before note.
+func (c *podsChange) stop(ctx context.Context) error {
+	err := c.manifests().sync()
+	for _, name := range kubeadm.ControlPlane() {
+		if err == nil {
+			err = Restart(ctx, c.self.Root, name, c.begun)
+		}
+	}
+	return err
+}
+
+// replaced waits for the pods whose manifests have changed since note.
+func (c *podsChange) replaced(ctx context.Context) (err error) {
+	root := c.self.Root
+	since, now := map[string]time.Time{APIServer: {}}, c.manifests()
+	for _, name := range kubeadm.ControlPlane() {
+		path := root.Path(manifest(name))
+		if !bytes.Equal(c.before[path], now[path]) {
+			if since[name] = c.begun; c.pods[name] != nil {
+				defer meanwhile(ctx, c.self, 100*time.Millisecond, c.pods[name].makeWay)()
+			}
+			continue
+		}
+		// kubeadm writes a manifest that has not changed too, which would make its pod look old.
+		err = errors.Join(err, unlessAbsent(os.Chtimes(path, time.Time{}, c.written[name])))
+		if c.resumed && now[path] != nil {
+			since[name] = c.written[name]
+			err = errors.Join(err, Restart(ctx, root, name, since[name]))
+		}
+	}
+	if err := errors.Join(err, now.sync()); err != nil {
+		return err
+	}
+	if err := Restart(ctx, root, APIServer, since[APIServer]); err != nil {
+		return err
+	}
+	return await(ctx, c.self, since)
+}
+
+func (c *podsChange) probes(ctx context.Context) error {
+	if path := c.self.Root.Path(manifest(APIServer)); !c.resumed && bytes.Equal(c.old[path], c.manifests()[path]) {
 		return nil
 	}
-	write := func(ctx context.Context) error {
-		if err := run(ctx, kubeadm.Manifests(self.Cluster, nextConfig)); err != nil {
-			return err
-		}
-		return WriteSigner(self)
-	}
-	// replaced waits for the pods whose manifests have changed since note.
-	replaced := func(ctx context.Context) (err error) {
-		since, now := map[string]time.Time{APIServer: {}}, save(self.Root, paths...)
-		for _, name := range kubeadm.ControlPlane() {
-			path := self.Root.Path(manifest(name))
-			if !bytes.Equal(before[path], now[path]) {
-				if since[name] = begun; pods[name] != nil {
-					defer meanwhile(ctx, self, 100*time.Millisecond, pods[name].makeWay)()
-				}
-				continue
-			}
-			// kubeadm writes a manifest that has not changed too, which would make its pod look old.
-			err = errors.Join(err, unlessAbsent(os.Chtimes(path, time.Time{}, written[name])))
-			if resumed && now[path] != nil {
-				since[name] = written[name]
-				err = errors.Join(err, Restart(ctx, self.Root, name, since[name]))
-			}
-		}
-		if err := errors.Join(err, now.sync()); err != nil {
-			return err
-		}
-		if err := Restart(ctx, self.Root, APIServer, since[APIServer]); err != nil {
-			return err
-		}
-		return await(ctx, self, since)
-	}
-	probes := func(ctx context.Context) error {
-		if path := self.Root.Path(manifest(APIServer)); !resumed && bytes.Equal(old[path], save(self.Root, paths...)[path]) {
-			return nil
-		}
-		return checkProbes(ctx, self)
-	}
-	return workload.Restart{
-		Name: "the control plane",
-		Try:  []plan.Func{note, write, replaced, probes},
-		Undo: []plan.Func{note, old.restore, replaced},
-	}.Run(ctx)
+	return checkProbes(ctx, c.self)
 }

@@ -67,7 +67,7 @@ func Current(self state.Self, node kubeadm.Node) (bool, error) {
 
 // Reconfigure gives a running master the certificate, static pods and kubelet that a new one would get,
 // and restarts only what has changed. What does not come back gets its old files again.
-// The kubelet comes last, since it may be older than the API server but not newer.
+// The kubelet never comes before the pods' manifests, since it may be older than the API server but not newer.
 func Reconfigure(ctx context.Context, self state.Self, node kubeadm.Node, run Kubeadm, fetch Fetch) error {
 	root := self.Root
 	doubted := Doubted(root)
@@ -77,23 +77,23 @@ func Reconfigure(ctx context.Context, self state.Self, node kubeadm.Node, run Ku
 	if err := coverNames(self, node); err != nil {
 		return err
 	}
-	pods := func(ctx context.Context) error { return rewritePods(ctx, self, run, doubted) }
-	kubelet := func(ctx context.Context) error {
-		return replaceKubelet(ctx, self, fetch, func(ctx context.Context) error {
-			return writeKubeletFiles(ctx, self, run, nextConfig, kubeadm.KubeletFiles()...)
-		})
-	}
+	pods := newPodsChange(self, run, doubted)
+	kubelet := newKubeletChange(self, fetch, func(ctx context.Context) error {
+		return writeKubeletFiles(ctx, self, run, nextConfig, kubeadm.KubeletFiles()...)
+	})
 	// A file that can't be read differs.
 	was, _ := os.ReadFile(root.Path(hostfiles.InitConfig))
 	is, _ := os.ReadFile(root.Path(nextConfig))
-	steps := []plan.Func{pods, kubelet}
+	steps := []plan.Func{pods.run, kubelet.run}
 	switch {
 	// A trial leaves the kubelet to its commit, which replaces the binary and so writes the settings too.
 	case !doubted && (self.Cluster.Kubernetes.OnTrial() || kubeadm.SameKubelet(was, is)):
-		steps = []plan.Func{pods}
+		steps = []plan.Func{pods.run}
 	case awaitKubelet(ctx, self) != nil:
 		// No pod starts without a kubelet.
-		steps = []plan.Func{kubelet, pods}
+		steps = []plan.Func{kubelet.run, pods.run}
+	case kubelet.isOtherRelease(ctx):
+		steps = []plan.Func{func(ctx context.Context) error { return pods.runWith(ctx, kubelet) }}
 	}
 	if err := plan.InOrder(ctx, steps...); err != nil {
 		return err
@@ -108,7 +108,7 @@ func ReconfigureWorker(ctx context.Context, self state.Self, run Kubeadm, fetch 
 	if err != nil {
 		return err
 	}
-	if err := replaceKubelet(ctx, self, fetch, func(ctx context.Context) error { return run(ctx, kubeadm.WorkerKubelet(c)) }); err != nil {
+	if err := newKubeletChange(self, fetch, func(ctx context.Context) error { return run(ctx, kubeadm.WorkerKubelet(c)) }).run(ctx); err != nil {
 		return err
 	}
 	return os.Remove(self.Root.Path(nextConfig))
