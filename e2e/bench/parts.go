@@ -35,6 +35,7 @@ func allParts() []part {
 		{name: "outage", on: (*bench).outage, long: true},
 
 		{name: "replace", on: (*bench).replaceMaster, long: true},
+		{name: "new-address", on: (*bench).replaceByApply, long: true, extra: true},
 
 		{name: "etcd", run: (*bench).etcdAlone},
 

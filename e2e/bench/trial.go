@@ -97,6 +97,9 @@ func cpuSeconds(ctx context.Context, l *lab.Lab) (sum float64, err error) {
 	err = lab.Each(ctx, l.Hosts(), func(h *lab.Host, ctx context.Context) error {
 		used, err := numbers(ctx, h, cpuScript)
 		if err != nil {
+			if running, unknown := h.Running(ctx); unknown == nil && !running {
+				return nil
+			}
 			return err
 		}
 		mu.Lock()

@@ -118,13 +118,18 @@ func (*product) supplyUpgrade(ctx context.Context, l *lab.Lab, next lab.Cluster)
 }
 
 func (*product) upgrade(ctx context.Context, t *trial, _ string, log io.Writer) error {
+	return applyNext(ctx, t, log, "--bundle", nextBundle)
+}
+
+// applyNext applies nextFile on the first master.
+func applyNext(ctx context.Context, t *trial, log io.Writer, flags ...string) error {
 	lines, progress := io.Pipe()
 	drawn := make(chan struct{})
 	go func() {
 		defer close(drawn)
 		t.noteLines(lines, log)
 	}()
-	run, err := t.lab.Host("master1").Exec(ctx, lab.Cmd{Args: []string{"bootstrap", "apply", "-f", nextFile, "--bundle", nextBundle, "--yes"}, Stderr: progress})
+	run, err := t.lab.Host("master1").Exec(ctx, lab.Cmd{Args: append([]string{"bootstrap", "apply", "-f", nextFile, "--yes"}, flags...), Stderr: progress})
 	_ = progress.Close() // Closing a pipe never fails.
 	<-drawn
 	return cmp.Or(err, run.Err())

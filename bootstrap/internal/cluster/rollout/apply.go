@@ -58,6 +58,9 @@ func Apply(ctx context.Context, self state.Self, o ApplyOptions) (*change.Result
 		if d.Planner, d.progress, err = r.Decide(); err == nil && o.Files != nil && !d.progress.Back && len(d.progress.Begun) == 0 {
 			err = c.checkEndpoint(ctx, r.Goal())
 		}
+		if a, ok := d.Planner.(*change.Apply); ok && err == nil && !d.progress.Back {
+			c.dead = deadLeavers(r.Facts.Hosts, a.Leaving)
+		}
 		if err == nil && r.Facts.NoAPI != nil {
 			plan.Warnf(ctx, "%v; going on, since this change may repair the API", r.Facts.NoAPI)
 		}

@@ -44,6 +44,8 @@ type conn struct {
 
 	// undeclared are the hosts to observe besides those of the stored configuration.
 	undeclared []peers.Peer
+	// dead are hosts that the change removes, as the run found them. Observe does not ask them again.
+	dead []change.Host
 	// facts are those of the last Observe.
 	facts change.Facts
 	// next is what a rotation which has not begun moves to.

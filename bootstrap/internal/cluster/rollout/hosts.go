@@ -16,13 +16,14 @@ import (
 	"example.com/bootstrap/bootstrap/internal/driver/kube"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/peers"
 	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
 )
 
 // awaitJoiner has no bound, since it waits for the user.
 func (c *conn) awaitJoiner(ctx context.Context, p peers.Peer) error {
 	plan.Infof(ctx, "now run on %s: bootstrap %s --id %d", p.Address, p.Role, p.ID)
 	if err := plan.Wait(ctx, p.String(), func(ctx context.Context) error {
-		return fault.WithHint(c.observe(ctx, []peers.Peer{p})[0].Fault(),
+		return fault.WithHint(c.observe(ctx, p).Fault(),
 			"give it this master's cluster.yaml and secrets.yaml, or a token from `bootstrap token create --role %s`", p.Role)
 	}); err != nil {
 		return err
@@ -31,9 +32,30 @@ func (c *conn) awaitJoiner(ctx context.Context, p peers.Peer) error {
 	return publish.Deliver(ctx, c.self, []peers.Peer{p})
 }
 
+// deadLeavers returns the leavers on which nothing answers.
+func deadLeavers(hosts []change.Host, leaving []change.Leaver) []change.Host {
+	return slices.DeleteFunc(slices.Clone(hosts), func(h change.Host) bool {
+		answers := h.Agent == nil || h.IsMember && h.Etcd == nil || h.Role == spec.Master && h.Server == nil
+		return answers || !slices.ContainsFunc(leaving, func(l change.Leaver) bool { return l.Peer.String() == h.String() })
+	})
+}
+
+// observeLiving observes hosts side by side, and does not wait seconds for a dead leaver. Its removal asks it once more.
+func (c *conn) observeLiving(ctx context.Context, hosts []peers.Peer) (all []change.Host) {
+	for _, a := range peers.Each(ctx, hosts, func(ctx context.Context, p peers.Peer) (change.Host, error) {
+		if i := slices.IndexFunc(c.dead, func(h change.Host) bool { return h.String() == p.String() }); i >= 0 {
+			return c.dead[i], nil
+		}
+		return c.observe(ctx, p), nil
+	}) {
+		all = append(all, a.Reply)
+	}
+	return all
+}
+
 // remove has a host that answers reset itself, and then clears whatever the cluster still holds of it.
 func (c *conn) remove(ctx context.Context, r *operation.Record, l change.Leaver) error {
-	h := c.observe(ctx, []peers.Peer{l.Peer})[0]
+	h := c.observe(ctx, l.Peer)
 	if h.Etcd != nil {
 		if err := c.removeMember(ctx, r, h.Peer); err != nil {
 			return err

@@ -50,7 +50,7 @@ func (c *conn) Observe(ctx context.Context) (f change.Facts, err error) {
 		nodes []corev1.Node
 	)
 	wg.Go(func() { nodes, f.NoAPI = c.nodes(ctx) })
-	f.Hosts = c.observe(ctx, hosts)
+	f.Hosts = c.observeLiving(ctx, hosts)
 	wg.Wait()
 	for i, h := range f.Hosts {
 		f.Hosts[i].Node = nodeOf(ctx, nodes, h.Peer)
@@ -65,32 +65,27 @@ func (c *conn) Observe(ctx context.Context) (f change.Facts, err error) {
 	return f, ctx.Err()
 }
 
-func (c *conn) observe(ctx context.Context, hosts []peers.Peer) (all []change.Host) {
+func (c *conn) observe(ctx context.Context, p peers.Peer) change.Host {
 	file := c.self.Cluster
-	for _, a := range peers.Each(ctx, hosts, func(ctx context.Context, p peers.Peer) (change.Host, error) {
-		h := change.Host{Peer: p, IsMember: file.Etcd.External == nil && p.Role == state.MemberRole(file)}
-		var wg sync.WaitGroup
-		if h.IsMember {
-			wg.Go(func() { h.Etcd = c.observeMember(ctx, &h) })
-		}
-		if p.Role == spec.Master && c.api != nil {
-			wg.Go(func() { h.Server = c.observeServer(ctx, &h) })
-		}
-		answer := peers.Survey(ctx, c.agents, c.self, []peers.Peer{p})[0]
-		wg.Wait()
-		if h.Report, h.Agent = answer.Reply, answer.Err; h.Agent == nil && h.Report.Disk.Incarnation().Name() != c.self.Host.Incarnation.Name() {
-			h.Agent = errors.New("the host there is not in this cluster yet")
-		}
-		if h.Report.EtcdOnly {
-			h.Server, h.Unguarded = nil, false
-		}
-		// An earlier release would write the same manifest again.
-		h.Unguarded = h.Unguarded && h.Report.Isolates
-		return h, nil
-	}) {
-		all = append(all, a.Reply)
+	h := change.Host{Peer: p, IsMember: file.Etcd.External == nil && p.Role == state.MemberRole(file)}
+	var wg sync.WaitGroup
+	if h.IsMember {
+		wg.Go(func() { h.Etcd = c.observeMember(ctx, &h) })
 	}
-	return all
+	if p.Role == spec.Master && c.api != nil {
+		wg.Go(func() { h.Server = c.observeServer(ctx, &h) })
+	}
+	answer := peers.Survey(ctx, c.agents, c.self, []peers.Peer{p})[0]
+	wg.Wait()
+	if h.Report, h.Agent = answer.Reply, answer.Err; h.Agent == nil && h.Report.Disk.Incarnation().Name() != c.self.Host.Incarnation.Name() {
+		h.Agent = errors.New("the host there is not in this cluster yet")
+	}
+	if h.Report.EtcdOnly {
+		h.Server, h.Unguarded = nil, false
+	}
+	// An earlier release would write the same manifest again.
+	h.Unguarded = h.Unguarded && h.Report.Isolates
+	return h
 }
 
 func (c *conn) observeMember(ctx context.Context, h *change.Host) error {
