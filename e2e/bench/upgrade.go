@@ -161,7 +161,7 @@ func (m *manual) upgrade(ctx context.Context, t *trial, version string, _ io.Wri
 	}
 	first := t.lab.Host("master1")
 	for _, h := range slices.Concat(t.lab.Hosts(lab.Master), t.lab.Hosts(lab.Worker)) {
-		kubeadm := []string{"upgrade_node"}
+		kubeadm := []string{"upgrade_node", string(h.Role())}
 		if h.Name == first.Name {
 			kubeadm = []string{"upgrade_apply", "v" + version}
 		}

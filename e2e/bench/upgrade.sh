@@ -8,11 +8,14 @@ upgrade_import() {
 
 # Takes the version.
 upgrade_apply() {
-	kubeadm upgrade apply "$1" --yes --ignore-preflight-errors all >>/var/log/kubeadm.log
+	kubeadm upgrade apply "$1" --yes --patches $settings/patches --ignore-preflight-errors all >>/var/log/kubeadm.log
 }
 
+# Takes the host's role.
 upgrade_node() {
-	kubeadm upgrade node --ignore-preflight-errors all >>/var/log/kubeadm.log
+	local more=()
+	if [ "$1" = master ]; then more=(--patches $settings/patches); fi
+	kubeadm upgrade node "${more[@]}" --ignore-preflight-errors all >>/var/log/kubeadm.log
 }
 
 upgrade_kubelet() {
