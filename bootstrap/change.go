@@ -127,7 +127,7 @@ func RenewCerts(ctx context.Context, yes, dryRun bool) ([]Renewal, error) {
 // PerformTask carries out this host's part of a change.
 func PerformTask(ctx context.Context, id string) error { return task.Perform(ctx, role.Local(), id) }
 
-// RelayTask is the Job by which a worker gets its part. lookupEnv reads the variable that holds it.
+// RelayTask is the pod by which a worker gets its part. lookupEnv reads the variable that holds it.
 func RelayTask(ctx context.Context, lookupEnv func(string) (string, bool)) error {
 	encoded, _ := lookupEnv(peers.RelayVariable)
 	return task.Relay(ctx, state.Local, encoded)

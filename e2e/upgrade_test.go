@@ -118,7 +118,7 @@ func TestUpgrade(t *testing.T) {
 			s.Errorf("etcd: %s", versions)
 		}
 		running := s.kubectl("get", "pods", "-n", "kube-system", "-o", "jsonpath={..spec.containers[*].image}") + s.kubectl("get", "nodes") +
-			s.kubectl("get", "cm", "-n", "kube-system", "kubeadm-config", "-o", "yaml") + s.kubectl("get", "jobs,secrets", "-n", "kube-system")
+			s.kubectl("get", "cm", "-n", "kube-system", "kubeadm-config", "-o", "yaml") + s.kubectl("get", "secrets", "-n", "kube-system")
 		s.contains(running, "kube-proxy:v1.34.3", "coredns:v1.12.1", nextImage, "kubernetesVersion: v1.34.3")
 		for _, old := range []string{"v1.33.4", "bootstrap:latest", "SchedulingDisabled", "bootstrap-host-"} {
 			if strings.Contains(running, old) {

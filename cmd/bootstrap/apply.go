@@ -129,7 +129,7 @@ func taskCommand() command {
 
 func taskRelayCommand() command {
 	return command{
-		name: "task-relay", summary: "Start a worker's part of a change, from a Job", example: "bootstrap task-relay", hidden: true, onHost: true,
+		name: "task-relay", summary: "Start a worker's part of a change, from a pod", example: "bootstrap task-relay", hidden: true, onHost: true,
 		setup: func(c *call) action {
 			return func(ctx context.Context) error { return bootstrap.RelayTask(ctx, c.lookupEnv) }
 		},

@@ -82,7 +82,7 @@ func (a *Apply) planAddons() {
 	}
 }
 
-// unblockAddons comes first, since even the download on a worker needs a Job.
+// unblockAddons comes first, since even the download on a worker needs a pod.
 func (p *planning) unblockAddons() {
 	w := p.Addons
 	s := Step{Key: key(0, UnblockAddons{}), Action: UnblockAddons{}, Bound: clusterBound, Summary: "delete any webhook of an add-on that blocks the rollback"}

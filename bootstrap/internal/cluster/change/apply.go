@@ -20,9 +20,11 @@ const (
 	hostBound = time.Hour
 	// clusterBound is for a step that waits only for etcd, the agents or the API.
 	clusterBound = 5 * time.Minute
-	// maxStaging bounds how many hosts fetch at once.
-	maxStaging = 8
 )
+
+// atOnce is how many of these targets get a task at once that stops nothing, such as a download. It is a tenth of
+// them, so that the step takes no longer in a large cluster.
+func atOnce(on []Target) int { return max(8, (len(on)+9)/10) }
 
 // Apply brings a cluster to another configuration: other hosts, settings or versions. It also rolls such a change back.
 type Apply struct {
@@ -229,7 +231,7 @@ func (p *planning) stage() {
 	}
 	if len(on) > 0 {
 		p.add(Step{
-			Key: key(p.pass, action), Action: action, On: on, Parallel: maxStaging, Bound: hostBound,
+			Key: key(p.pass, action), Action: action, On: on, Parallel: atOnce(on), Bound: hostBound,
 			Summary: "download and check the images, binaries and settings on every host",
 		})
 	}

@@ -150,7 +150,7 @@ func (p *planning) changeNetwork(afterGates bool) {
 				s.On = append(s.On, Target{Worker: n.Name})
 			}
 		}
-		s.Parallel = min(len(s.On), maxClearing)
+		s.Parallel = min(len(s.On), max(maxClearing, atOnce(s.On)))
 		p.add(s)
 	}
 	if !none {

@@ -116,11 +116,12 @@ func (r Reboot) Plan(f Facts, progress operation.Progress) (Plan, error) {
 	if r.Aborted {
 		return abortReboot(f, left, progress), nil
 	}
-	probe := Step{Key: "probe", Action: ProbeReboot{}, Parallel: maxStaging, Bound: hostBound, Vetoes: true, Summary: "check that bootstrap can reboot each host"}
+	probe := Step{Key: "probe", Action: ProbeReboot{}, Bound: hostBound, Vetoes: true, Summary: "check that bootstrap can reboot each host"}
 	look := prepare("reboot", nil, progress)
 	for _, t := range r.Turns {
 		probe.On = append(probe.On, t.Target)
 	}
+	probe.Parallel = atOnce(probe.On)
 	if !slices.ContainsFunc(r.Turns, func(t Turn) bool { return isMember(f.Stored.Cluster, t.Target.Peer) }) {
 		// A snapshot for each worker would push the useful ones out.
 		look.Action, look.Summary = Prepare{}, "run the health checks, to compare the results later"

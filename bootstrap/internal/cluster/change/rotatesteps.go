@@ -10,7 +10,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/spec"
 )
 
-// maxNodes bounds how many nodes are given new files at once.
+// maxNodes is how many nodes are given new files at once, unless a tenth of them is more.
 const maxNodes = 32
 
 func (p *rotating) act(round int, action Action, summary string) {
@@ -82,11 +82,11 @@ func (p *rotating) nodesFollow(round int, phase PublishPhase, task string, switc
 		}
 		return restarts || !switches && p.rotates(pki.KubernetesPart, pki.AgentPart)
 	}
-	add := func(who string, nodes []Node, on []Target, atOnce int) {
-		s := Step{Action: FollowNodeTrust{Force: p.flags.Force}, On: on, Parallel: maxNodes, Bound: hostBound}
+	add := func(who string, nodes []Node, on []Target, batch int) {
+		s := Step{Action: FollowNodeTrust{Force: p.flags.Force}, On: on, Parallel: max(maxNodes, atOnce(on)), Bound: hostBound}
 		// A kubelet that restarts takes the pods with a readiness probe out of their Services for a moment.
 		if restarts || stored && slices.ContainsFunc(nodes, func(n Node) bool { return n.MissedSwitch }) {
-			s.Restarts, s.Parallel = []Component{Kubelet}, atOnce
+			s.Restarts, s.Parallel = []Component{Kubelet}, batch
 		}
 		// Each gets one try, since a failure is no error then.
 		if p.flags.Force {

@@ -104,7 +104,7 @@ func (p *planning) workers() {
 	p.visited = visited
 }
 
-// leaveOut notes the due workers that can't run a Job.
+// leaveOut notes the due workers that can't run a pod.
 func (p *planning) leaveOut(due []Node) {
 	p.out.Behind = nil
 	for _, n := range due {
@@ -134,6 +134,7 @@ func (p *planning) markBehind(due []Node) {
 		}
 	}
 	if s.Summary = "note that " + fault.Abridged(s.On) + " may have an earlier configuration"; len(s.On) > 0 {
+		s.Parallel = atOnce(s.On)
 		p.add(s)
 	}
 }

@@ -18,7 +18,7 @@ import (
 // SpecAnnotation says which spec a worker follows. One without it has joined since the last apply began.
 const SpecAnnotation = "bootstrap/spec"
 
-// WorkerSpec digests what a worker acts on, so that no other change costs a Job on each. It is keyed, since
+// WorkerSpec digests what a worker acts on, so that no other change costs a task on each. It is keyed, since
 // that includes passwords.
 // Add-ons count, since a bundle may bring their images.
 func WorkerSpec(self state.Self) string {

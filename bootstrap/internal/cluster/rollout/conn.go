@@ -1,5 +1,5 @@
 // Package rollout is the real cluster behind the change engine. From one master it observes the hosts, etcd and the
-// API, and carries out the planners' actions: through an agent, or through a Job on a worker. It decides nothing.
+// API, and carries out the planners' actions: through an agent, or through a pod on a worker. It decides nothing.
 package rollout
 
 import (
@@ -57,6 +57,8 @@ type conn struct {
 	bundle bundle
 	// staged holds, by worker, the cluster file that this run has staged there last.
 	staged sync.Map
+	// ownership is whether the change is still this run's, and addonsReady the gate of that name.
+	ownership, addonsReady sharedLook
 }
 
 // connect reads where the cluster stands.
@@ -250,7 +252,9 @@ func (c *conn) whileOwned(ctx context.Context, r *operation.Record, work func(co
 	defer cancel(nil)
 	go func(self state.Self, run string) {
 		for plan.Pause(ctx, askEvery) {
-			if err := once(ctx, self, func(ctx context.Context, client *etcd.Client) error { return operation.Check(ctx, client, run) }); operation.Lost(err) {
+			if err := c.ownership.get(askEvery/2, func() error {
+				return once(ctx, self, func(ctx context.Context, client *etcd.Client) error { return operation.Check(ctx, client, run) })
+			}); operation.Lost(err) {
 				cancel(err)
 			}
 		}
@@ -353,14 +357,9 @@ func (c *conn) Await(ctx context.Context, r *operation.Record, gate change.Gate,
 		case change.NetworkReady:
 			return c.awaitNetwork(ctx)
 		case change.AddonsReady:
-			return c.awaitAddons(ctx)
+			return c.addonsReady.get(0, func() error { return c.awaitAddons(ctx) })
 		}
-		for _, t := range on {
-			if err := c.awaitOn(ctx, r, gate, t); err != nil {
-				return err
-			}
-		}
-		return nil
+		return sideBySide(on, func(_ int, t change.Target) error { return c.awaitOn(ctx, r, gate, t) })
 	})
 }
 

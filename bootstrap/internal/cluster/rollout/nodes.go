@@ -133,7 +133,9 @@ func (c *conn) upload(ctx context.Context, r *operation.Record, a change.Upload)
 	if a.Moves {
 		return c.renewKubeProxies(ctx)
 	}
-	patch := fmt.Appendf(nil, `{"spec":{"template":{"metadata":{"annotations":{"bootstrap/generation":"%d"}}}}}`, c.self.Config.Generation)
+	// kubeadm's DaemonSet would replace one pod at a time.
+	patch := fmt.Appendf(nil, `{"spec":{"updateStrategy":{"rollingUpdate":{"maxUnavailable":%d}},"template":{"metadata":{"annotations":{"bootstrap/generation":"%d"}}}}}`,
+		c.self.Cluster.Rollout.Batch(len(c.facts.Nodes)), c.self.Config.Generation)
 	return plan.WaitFor(ctx, "the API to restart kube-proxy", patience, func(ctx context.Context) error {
 		_, err := c.api.AppsV1().DaemonSets(metav1.NamespaceSystem).Patch(ctx, "kube-proxy", types.MergePatchType, patch, metav1.PatchOptions{})
 		return unlessAbsent(err)
@@ -149,7 +151,7 @@ func unlessAbsent(err error) error {
 
 // awaitAddons waits until our DaemonSets and CoreDNS run their new pods, unless a node that is down holds them up.
 func (c *conn) awaitAddons(ctx context.Context) error {
-	// DaemonSets replace their pods one node after another.
+	// A DaemonSet may replace its pods one node after another.
 	addonsBound := patience + time.Duration(len(c.facts.Nodes))*30*time.Second
 	return plan.WaitFor(ctx, "the add-ons", addonsBound, func(ctx context.Context) error {
 		nodes, err := c.nodes(ctx)

@@ -54,7 +54,7 @@ func (c *conn) followNodeTrust(ctx context.Context, r *operation.Record, on chan
 	case errors.Is(err, errNoBootstrap):
 		plan.Warnf(ctx, "going on without %s: %v", on, errNoBootstrap)
 		return c.noteTrust(ctx, node.Name, publish.UsersOwn)
-	// A worker's error is only the text that its Job printed.
+	// A worker's error is only the text that its pod printed.
 	case err != nil && strings.Contains(err.Error(), peers.UnknownKind):
 		return fault.New(on.String()+" has an older bootstrap installed, which does not support a rotation", "run this release's bootstrap command on that host, and then this command again")
 	case err != nil:

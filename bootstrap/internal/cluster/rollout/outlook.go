@@ -49,26 +49,25 @@ func (c *conn) outlook(ctx context.Context, to *spec.Cluster) (o change.Outlook,
 
 // overfull names the nodes that lack room for the memory that a change reserves.
 func (c *conn) overfull(ctx context.Context, to *spec.Cluster) (names []string, err error) {
-	for _, n := range c.facts.Nodes {
+	names = make([]string, len(c.facts.Nodes))
+	err = sideBySide(c.facts.Nodes, func(i int, n change.Node) error {
 		// Any size tells whether the change concerns the node.
 		if n.NewlyReserved(c.self.Cluster, to, 1024) == 0 {
-			continue
+			return nil
 		}
 		node, err := c.api.Node(ctx, n.Name)
 		if err != nil {
-			return nil, fmt.Errorf("read node %s: %w", n.Name, err)
+			return fmt.Errorf("read node %s: %w", n.Name, err)
 		} else if node == nil {
-			continue
+			return nil
 		}
 		left, err := c.api.UnrequestedMemory(ctx, node)
-		if err != nil {
-			return nil, err
+		if err == nil && left < n.NewlyReserved(c.self.Cluster, to, int(node.Status.Capacity.Memory().Value()>>20)) {
+			names[i] = n.Name
 		}
-		if left < n.NewlyReserved(c.self.Cluster, to, int(node.Status.Capacity.Memory().Value()>>20)) {
-			names = append(names, n.Name)
-		}
-	}
-	return names, nil
+		return err
+	})
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" }), err
 }
 
 // staying returns the hosts that answer, and that to declares.
@@ -135,16 +134,18 @@ func (c *conn) observeLosses(ctx context.Context, drained []string, o *change.Ou
 	}
 	o.Losses = map[string]map[string][]string{}
 	for _, node := range drained {
-		pods, err := c.api.Evictable(ctx, node)
-		if err != nil {
-			return err
-		}
 		o.Losses[node] = map[string][]string{}
+	}
+	if err := sideBySide(drained, func(_ int, node string) error {
+		pods, err := c.api.Evictable(ctx, node)
 		for i := range pods {
 			if loss := kube.Loss(&pods[i]); loss != "" {
 				o.Losses[node][loss] = append(o.Losses[node][loss], pods[i].Namespace+"/"+pods[i].Name)
 			}
 		}
+		return err
+	}); err != nil {
+		return err
 	}
 	o.Budgets, err = c.api.BlockingBudgets(ctx, drained)
 	return err

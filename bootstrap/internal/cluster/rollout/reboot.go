@@ -135,7 +135,7 @@ func (c *conn) awaitRebooted(ctx context.Context, r *operation.Record, on change
 }
 
 // performAcrossReboot repeats a task until the host says that it is done or will not be. A shutdown can end a task, its
-// Job or its agent in many ways, and none of those is an answer.
+// pod or its agent in many ways, and none of those is an answer.
 func (c *conn) performAcrossReboot(ctx context.Context, what string, on change.Target, task func() peers.Task) error {
 	return plan.WaitFor(ctx, what, rebootBound, func(ctx context.Context) error {
 		err := c.perform(ctx, on, task())

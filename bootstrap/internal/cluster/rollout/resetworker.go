@@ -14,10 +14,10 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-// resetBound is how long a worker may take to start its Job and reset itself.
+// resetBound is how long a worker may take to start its task and reset itself.
 const resetBound = 90 * time.Second
 
-// ResetWorker has a running worker reset its host. The reset stops the kubelet, so the Job never reports success.
+// ResetWorker has a running worker reset its host. The reset stops the kubelet, so the pod never reports success.
 // The host leaves the cluster as its last step, and the end of its Node is the sign.
 func ResetWorker(ctx context.Context, self state.Self, api *kube.Client, node *corev1.Node) error {
 	ctx, cancel := context.WithCancel(ctx)
@@ -43,7 +43,7 @@ func ResetWorker(ctx context.Context, self state.Self, api *kube.Client, node *c
 		}
 		return errors.New("it has not left the cluster yet")
 	})
-	// The Job and its Secret are deleted before the channel closes.
+	// The pod and its Secret are deleted before the channel closes.
 	cancel()
 	<-failed
 	return err

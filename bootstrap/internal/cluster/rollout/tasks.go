@@ -138,7 +138,7 @@ func (c *conn) stageUnder(ctx context.Context, r *operation.Record, next state.S
 // probe refuses a new minor release of Kubernetes while a node would apply it with too old a bootstrap.
 func (c *conn) probe(ctx context.Context, r *operation.Record, on change.Target) error {
 	err := c.perform(ctx, on, c.newTask(r, peers.Probe))
-	// A worker's error is only the text that its Job printed.
+	// A worker's error is only the text that its pod printed.
 	if err != nil && strings.Contains(err.Error(), peers.UnknownKind) {
 		return fault.New(on.String()+" has an older bootstrap installed, which could leave its kubelet stopped during this upgrade",
 			"give this release's image a name of its own, set `image` to that name in the cluster file, and apply again")

@@ -30,19 +30,15 @@ func (c *conn) annotate(ctx context.Context, node, key, value string) error {
 
 // markWorkers notes the stored configuration on the workers that have no note, before another is published.
 func (c *conn) markWorkers(ctx context.Context, a change.Publish) error {
-	for _, n := range c.facts.Nodes {
-		var err error
+	return sideBySide(c.facts.Nodes, func(_ int, n change.Node) error {
 		switch present := c.facts.Stored.WorkersIn(n.Pool); {
 		case slices.Contains(a.Revisit, n.Name):
-			err = c.note(ctx, n.Name, change.Unfinished)
+			return c.note(ctx, n.Name, change.Unfinished)
 		case !n.Master && n.Applied == "" && present != a.Config.WorkersIn(n.Pool):
-			err = c.note(ctx, n.Name, present)
+			return c.note(ctx, n.Name, present)
 		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // beginWorker stages a worker that this run has not, such as one that was not Ready when the others were.

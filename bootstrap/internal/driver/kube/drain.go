@@ -114,7 +114,7 @@ func (c *Client) WithoutRetiredDNS(ctx context.Context, pods []corev1.Pod) []cor
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return served && retired[pod.UID] })
 }
 
-// TaskLabel is on the Job, the pod and the Secret of a worker's task. Its value is a digest of the node's name.
+// TaskLabel is on the pod and the Secret of a worker's task. Its value is a digest of the node's name.
 const TaskLabel = "bootstrap/task-node"
 
 // EvictPod asks once for a pod to go. A disruption budget's refusal has the status TooManyRequests, and names the budget.

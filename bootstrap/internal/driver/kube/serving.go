@@ -18,7 +18,7 @@ import (
 )
 
 // WantsCertificateAnnotation is on the Node of a worker whose bootstrap waits for `apply` to store serverTLSBootstrap.
-// It tells such a worker from one that has an earlier release or none, where a Job could not help.
+// It tells such a worker from one that has an earlier release or none, where a task could not help.
 const WantsCertificateAnnotation = "bootstrap/wants-serving-certificate"
 
 // HowToCertify says how a worker that `apply` has not reached gets its serving certificate.

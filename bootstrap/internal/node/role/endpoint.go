@@ -125,7 +125,7 @@ func (r *run) readdress(ctx context.Context) error {
 	return err
 }
 
-// withWorkingEndpoint is for a worker that was off while the endpoint changed. No Job can reach it, since its kubelet
+// withWorkingEndpoint is for a worker that was off while the endpoint changed. No task can reach it, since its kubelet
 // can't reach the API. The rest of its configuration stays, for `apply` to bring up to date.
 func withWorkingEndpoint(ctx context.Context, network Network, self state.Self) (_ state.Self, changed bool, err error) {
 	endpoint, found := network.BetterEndpoint(ctx, self, controlplane.UsedEndpoint(self))

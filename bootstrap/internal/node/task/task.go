@@ -83,7 +83,7 @@ func State(ctx context.Context, root state.Root, id string) (peers.TaskState, er
 	return p.TaskState, err
 }
 
-// Relay is the Job on a worker: it does for a worker what the agent does for the other hosts.
+// Relay is the pod on a worker: it does for a worker what the agent does for the other hosts.
 func Relay(ctx context.Context, root state.Root, encoded string) error {
 	t, err := state.Decode[peers.Task]("$"+peers.RelayVariable, []byte(encoded))
 	if err != nil {

@@ -19,7 +19,7 @@ const (
 	StaysUp = "the host was not rebooted"
 	// StillUp is the error of a host that is about to reboot.
 	StillUp = "the host has not gone down yet"
-	// RelayVariable holds the task of a Job on a worker.
+	// RelayVariable holds the task of a pod on a worker.
 	RelayVariable = "RELAYED_TASK"
 )
 

@@ -13,8 +13,8 @@ import (
 	"example.com/bootstrap/bootstrap/internal/plan"
 )
 
-// jobImage returns an image for a Job on a worker, which may be unable to pull one.
-func (c *conn) jobImage(ctx context.Context, node *corev1.Node) (string, error) {
+// taskImage returns an image for the pod of a task on a worker, which may be unable to pull one.
+func (c *conn) taskImage(ctx context.Context, node *corev1.Node) (string, error) {
 	var pods *corev1.PodList
 	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String()}
 	if err := plan.WaitFor(ctx, "the API", patience, func(ctx context.Context) (err error) {
