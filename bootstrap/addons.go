@@ -72,7 +72,7 @@ func (u UploadedManifests) read(a spec.Addon) (spec.Packed, error) {
 func (o ApplyOptions) readAddons(c *spec.Cluster, secrets *pki.Secrets) error {
 	var stored map[string]spec.Packed
 	if secrets != nil {
-		stored = secrets.Addons
+		stored = secrets.Texts
 	}
 	if o.Upload != nil {
 		return addons.Read(c, o.Upload.ClusterFile, o.Upload.read, stored)
@@ -88,7 +88,7 @@ func addImagesOfAddons(c *spec.Cluster, clusterFile, secretsFile string) error {
 	var stored map[string]spec.Packed
 	secrets, err := readSecretsFile(cmp.Or(secretsFile, filepath.Join(filepath.Dir(clusterFile), filepath.Base(state.SecretsFile))))
 	if err == nil {
-		stored = secrets.Addons
+		stored = secrets.Texts
 	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
@@ -107,7 +107,7 @@ func addImagesOfAddons(c *spec.Cluster, clusterFile, secretsFile string) error {
 func storedManifest(self state.Self, name string) (string, error) {
 	for _, a := range self.Cluster.Addons {
 		if a.Name == name {
-			return addons.Manifest(self.Cluster, a, self.Secrets.Addons)
+			return addons.Manifest(self.Cluster, a, self.Secrets.Texts)
 		}
 	}
 	return "", fault.Usage(fault.New(fmt.Sprintf("the cluster has no add-on %q", name), "`bootstrap config get` lists them"))

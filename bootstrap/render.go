@@ -157,7 +157,7 @@ func (o RenderOptions) request(ctx context.Context) (r render.Request, err error
 	if err := readAddons(r.Cluster, o.ClusterFile); err != nil {
 		return r, err
 	}
-	r.Secrets, err = r.Secrets.StoreAddons(r.Cluster)
+	r.Secrets, err = r.Secrets.StoreTexts(r.Cluster)
 	return r, err
 }
 

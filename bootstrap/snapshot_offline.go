@@ -155,8 +155,9 @@ func UnpackSnapshot(ctx context.Context, o UnpackOptions) (result UnpackResult, 
 		if _, err := backup.Examine(ctx, opened, work, nil); err != nil || o.DryRun {
 			return err
 		}
+		file := state.Config{Cluster: opened.Manifest.Cluster, Secrets: string(secrets.File)}.CommittedFile()
 		return writeUnpacked(o.Dir, opened.Path, snapshotName, []newFile{
-			{"cluster.yaml", []byte(state.Config{Cluster: opened.Manifest.Cluster}.CommittedFile()), spec.FileMode(opened.Manifest.Cluster)}, {"secrets.yaml", secrets.File, 0o600}, {manifestName, manifest, 0o600},
+			{"cluster.yaml", []byte(file), spec.FileMode(file)}, {"secrets.yaml", secrets.File, 0o600}, {manifestName, manifest, 0o600},
 		})
 	})
 	return result, err

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -45,6 +46,7 @@ type listedFile struct {
 	Path    string   `json:"path"`
 	Content string   `json:"content"`
 	Roles   []string `json:"roles,omitempty"`
+	Digest  string   `json:"-"`
 }
 
 // listedFiles is a cluster file with files, and with flags that name them.
@@ -55,7 +57,7 @@ type listedFiles struct {
 }
 
 func (l listedFiles) put(path, content string, roles ...string) {
-	l.files[path] = listedFile{path, content, roles}
+	l.files[path] = listedFile{Path: path, Content: content, Roles: roles}
 }
 
 func (l listedFiles) text() []byte {
@@ -93,6 +95,29 @@ func (s *scenario) audits(h *lab.Host, logged, ignored string) {
 func (s *scenario) hasFile(h *lab.Host, path, content string) {
 	s.Helper()
 	s.equal(path+" on "+h.Name, s.sh(h, `stat -c %a "$1"; od -An -v -tx1 "$1" | tr -d ' \n'`, path), fmt.Sprintf("600\n%x", content))
+}
+
+// textForms returns a marker, and each form in which a master's secrets hold a text of files that are only for masters.
+func (s *scenario) textForms(master *lab.Host, marker string) []string {
+	s.Helper()
+	var (
+		config  struct{ Record struct{ Cluster, Secrets string } }
+		cluster struct{ Files []listedFile }
+		secrets struct{ Texts map[string]string }
+	)
+	s.ok(json.Unmarshal([]byte(s.sh(master, "cat /var/lib/bootstrap/config.json")), &config))
+	s.ok(yaml.Unmarshal([]byte(config.Record.Cluster), &cluster))
+	s.ok(yaml.Unmarshal([]byte(config.Record.Secrets), &secrets))
+	forms := []string{marker}
+	for _, f := range cluster.Files {
+		if len(f.Roles) == 0 && secrets.Texts[f.Digest] != "" {
+			forms = append(forms, secrets.Texts[f.Digest])
+		}
+	}
+	if len(forms) == 1 {
+		s.Fatalf("the secrets of %s hold no text of a master's file", master.Name)
+	}
+	return forms
 }
 
 // restartsOf returns the restarts of a plan, as "HOST COMPONENT".
@@ -152,6 +177,11 @@ func TestFiles(t *testing.T) {
 		s.sh(one, `test ! -e "$1"`, listedNote)
 		s.sh(etcd, "test ! -e /etc/site/password")
 	})
+	s.step("TheEtcdHostWritesItsOwnFiles", func(s *scenario) {
+		// The lab has copied the masters' two files there. The command's warnings say to delete them.
+		s.sh(etcd, `rm "$@"; bootstrap etcd; test -s "$1"`, lab.ClusterPath, lab.SecretsPath)
+		s.hasFile(etcd, listedNote, noteText)
+	})
 	s.step("Add", func(s *scenario) {
 		s.fails(one, "ls "+listedPolicy)
 		c.put(listedPolicy, policyFor("configmaps", "Metadata"))
@@ -175,8 +205,11 @@ func TestFiles(t *testing.T) {
 	saved := s.saveSnapshot(one)
 	s.step("Change", func(s *scenario) {
 		c.put(listedPolicy, policyFor("services", "Metadata"))
+		c.put("/etc/site/etcd.txt", "new on etcd hosts", "etcd")
 		timed(s, "change an audit policy, 2 masters", func() { s.equal("the restarts", restartsOf(s.appliesAsPlanned(two, c.text())), servers) })
 		s.audits(one, "services", "configmaps")
+		s.hasFile(etcd, "/etc/site/etcd.txt", "new on etcd hosts")
+		s.contains(s.sh(one, "bootstrap config get"), "resources: [services]", listedPassword, "new on etcd hosts")
 	})
 	good := c.files[listedPolicy].Content
 	s.check("ABadPolicyIsRolledBack", func(s *scenario) {
@@ -210,6 +243,15 @@ func TestFiles(t *testing.T) {
 { kubectl get -A configmaps,pods,jobs,nodes -o yaml; bootstrap status -o json; tar -xzOf /root/report.tgz; } >/root/shown; grep -F "$1" /root/shown || true`, listedPassword), "")
 		s.equal("the cluster file's mode", s.sh(two, "stat -c %a /etc/bootstrap/cluster.yaml"), "600")
 	})
+	s.check("NoTextInEtcdOrBackups", func(s *scenario) {
+		forms, latest := strings.Join(s.textForms(one, listedPassword), "\n"), s.saveSnapshot(one)
+		const find = `text=$1; shift; grep -rlaF -e "$text" "$@" || test $? = 1`
+		s.equal("the etcd host's files with it", s.sh(etcd, find, forms, "/etc/bootstrap", "/etc/site", "/var/lib/bootstrap"), "")
+		s.equal("the backups with it", s.sh(one, find, forms, path.Dir(latest.Path)), "")
+		// The same search finds the path, so the data is readable in both places.
+		s.contains(s.sh(etcd, find, "/etc/site/password", "/var/lib/bootstrap"), "member/snap/db")
+		s.contains(s.sh(one, find, "/etc/site/password", path.Dir(latest.Path)), latest.Path, ".backup.json")
+	})
 	s.check("Repair", func(s *scenario) {
 		s.sh(two, `echo edited >"$1"; rm -r /var/lib/bootstrap/files`, listedPolicy)
 		s.sh(worker, `rm "$1"`, listedNote)
@@ -231,6 +273,13 @@ func TestFiles(t *testing.T) {
 		s.contains(s.sh(one, `bootstrap snapshot unpack "$1" --recovery-key /root/recovery.key --dir /root/unpacked; cat /root/unpacked/cluster.yaml`, saved.Path), "resources: [configmaps]", listedPassword)
 		s.refused(s.launch(one, "snapshot", "restore", saved.Name, "--yes"), 0, "files["+listedPolicy+"].content")
 		s.healthy(one, 1, 3)
+		s.audits(two, "services", "configmaps")
+	})
+	s.step("EveryMasterRebuiltFromTheFirstFiles", func(s *scenario) {
+		s.rebuild(one)
+		s.rebuild(two)
+		s.finish(s.start(one), s.start(two))
+		s.hasFile(one, listedPolicy, good)
 		s.audits(two, "services", "configmaps")
 	})
 	s.step("Remove", func(s *scenario) {

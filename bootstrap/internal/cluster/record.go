@@ -26,8 +26,7 @@ const (
 // maxLedger is below the 1.5 MiB that etcd takes in one request. The masters keep what does not fit.
 const maxLedger = 1400 << 10
 
-// Record says in etcd which cluster it belongs to. It holds none of the secrets, since etcd hosts can read it.
-// They can read the listed files too.
+// Record says in etcd which cluster it belongs to. It shows none of the secrets, since etcd hosts can read it.
 type Record struct {
 	Incarnation *state.Incarnation `json:"incarnation"`
 	Generation  int64              `json:"generation"`
@@ -36,6 +35,8 @@ type Record struct {
 	Secrets map[string]string `json:"secrets"`
 	// Rotation names the new keys of a rotation that is under way. Secrets does not show one once those keys sign.
 	Rotation map[pki.Part]string `json:"rotation,omitempty"`
+	// Files holds the listed files' part of the secrets, encrypted with a key that only masters have.
+	Files []byte `json:"files,omitempty"`
 	// Seal is a master's signature of Generation and Cluster.
 	Seal []byte `json:"seal,omitempty"`
 }

@@ -10,7 +10,7 @@ import (
 func (s *Secrets) Differing(cluster *Secrets) (keys []string) {
 	// These are records, and no keys that a user gives.
 	own := *s
-	own.Rotation, own.Retired, own.Dropped, own.Addons = Rotation{}, nil, nil, nil
+	own.Rotation, own.Retired, own.Dropped, own.Texts = Rotation{}, nil, nil, nil
 	given, has := reflect.ValueOf(own), reflect.ValueOf(*cluster)
 	for i := range given.NumField() {
 		if differs(given.Field(i), has.Field(i)) {

@@ -55,8 +55,8 @@ type Secrets struct {
 	Registries map[string]Credential `yaml:"registries,omitempty"`
 	// S3 opens the store of backup.s3.
 	S3 AccessKey `yaml:"s3,omitempty"`
-	// Addons holds the add-ons' manifests, by the digests that the cluster file has for them.
-	Addons map[string]spec.Packed `yaml:"addons,omitempty"`
+	// Texts holds the add-ons' manifests and the listed files' contents, by the digests that the cluster file has for them.
+	Texts map[string]spec.Packed `yaml:"texts,omitempty"`
 	// Leaves is set only in an etcd host's part.
 	Leaves map[string]Pair `yaml:"leaves,omitempty"`
 	// TokenKey is the base64 key that signs tokens. It is written last, so that a file that was cut
@@ -148,10 +148,11 @@ func (s *Secrets) Fill(name string, p spec.PKI, now time.Time) (recoveryKey stri
 }
 
 // Part returns what a dedicated etcd host is given: its leaves, the certificates of the two CAs
-// that it must trust, those of earlier agent CAs, and the credentials of the registries. It gets no key for the S3 bucket.
-func (s *Secrets) Part(leaves map[string]Pair) *Secrets {
+// that it must trust, those of earlier agent CAs, the credentials of the registries, and the texts of its own
+// listed files. It gets no key for the S3 bucket.
+func (s *Secrets) Part(leaves map[string]Pair, own ...spec.File) *Secrets {
 	part := &Secrets{APIVersion: spec.APIVersion, Kind: secretsKind, ID: s.ID, Etcd: s.Etcd, Agent: s.Agent, First: s.First,
-		Registries: maps.Clone(s.Registries), Leaves: maps.Clone(leaves)}
+		Registries: maps.Clone(s.Registries), Texts: s.TextsOf(own), Leaves: maps.Clone(leaves)}
 	part.Etcd.Key, part.Agent.Key = "", ""
 	for _, k := range s.Retired {
 		if k.Agent.Cert != "" {

@@ -49,12 +49,17 @@ func (c *Cluster) HasBuiltIn(name string) bool {
 	return slices.ContainsFunc(c.Addons, func(a Addon) bool { return a.Name == name && a.BuiltIn() })
 }
 
-// Packed is a manifest's text as it is stored and sent: compressed, and in base64.
+// Packed is the text of a manifest or a listed file as it is stored and sent: compressed, and in base64.
 type Packed string
 
-// Pack compresses a manifest's text.
+// Pack compresses a text.
 func Pack(text string) Packed {
-	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedBestCompression), zstd.WithEncoderConcurrency(1)) // The options are valid.
+	level := zstd.SpeedBestCompression
+	if len(text) <= maxFileBytes {
+		// The best level clears 34 MB of tables first, and only a large manifest comes near the limit.
+		level = zstd.SpeedDefault
+	}
+	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1)) // The options are valid.
 	return Packed(base64.StdEncoding.EncodeToString(encoder.EncodeAll([]byte(text), nil)))
 }
 

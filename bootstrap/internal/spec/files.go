@@ -1,6 +1,8 @@
 package spec
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"path"
@@ -10,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"example.com/bootstrap/bootstrap/fault"
 	"example.com/bootstrap/bootstrap/internal/spec/yamlnode"
 )
 
@@ -18,6 +21,47 @@ type File struct {
 	Path    string `yaml:"path"`
 	Content string `yaml:"content"`
 	Roles   []Role `yaml:"roles,omitempty"`
+	// Digest names the content in the secrets, and is written in its place. Content is empty on a host that lacks it.
+	Digest string `yaml:"digest,omitempty"`
+}
+
+// localDigest starts a digest that says nothing about the content.
+const localDigest = "local-"
+
+// LocalDigest is the digest of a host that has no key to make the masters' one. It agrees with any other.
+func (f File) LocalDigest() string {
+	return fmt.Sprintf("%s%.12x", localDigest, sha256.Sum256([]byte(f.Path)))
+}
+
+// ReadFiles gives each listed file that has only a digest its content, if texts has that.
+func (c *Cluster) ReadFiles(texts map[string]Packed) {
+	for i, f := range c.Files {
+		if f.Content == "" && texts[f.Digest] != "" {
+			c.Files[i].Content, _ = texts[f.Digest].Text() // CheckContents reports one that is damaged.
+		}
+	}
+}
+
+// CheckContents refuses files of which only the digest is known.
+func CheckContents(files []File) error {
+	i := slices.IndexFunc(files, func(f File) bool { return f.Content == "" })
+	if i < 0 {
+		return nil
+	}
+	return fault.Usage(fault.New(fmt.Sprintf("the listed file %s has a digest, and the secrets have no text for it", files[i].Path),
+		"give it `content`, or use the cluster file that `bootstrap config get` prints or `bootstrap snapshot unpack` writes"))
+}
+
+// WithContents returns the configuration in the form that has each known content in place of its digest.
+func (c *Cluster) WithContents() *Cluster {
+	whole := *c
+	whole.Files = slices.Clone(c.Files)
+	for i, f := range c.Files {
+		if f.Content != "" {
+			whole.Files[i].Digest = ""
+		}
+	}
+	return &whole
 }
 
 // IsFor reports whether the hosts of a role get the file. Without roles, only masters do.
@@ -28,17 +72,21 @@ func (f File) IsFor(role Role) bool {
 // blockText is text that the YAML library writes as a block without changing it.
 var blockText = regexp.MustCompile(`^[!-~][^\x{85}\x{2028}\x{2029}]*$`)
 
-// MarshalYAML implements yaml.Marshaler. The content is read back byte for byte.
+// MarshalYAML implements yaml.Marshaler. It writes the digest if there is one, and otherwise the content, which is read back byte for byte.
 func (f File) MarshalYAML() (any, error) {
 	content := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: f.Content, Style: yaml.DoubleQuotedStyle}
 	if strings.Contains(f.Content, "\n") && blockText.MatchString(f.Content) {
 		content.Style = yaml.LiteralStyle
 	}
+	if f.Digest != "" {
+		content = nil
+	}
 	return struct {
 		Path    string     `yaml:"path"`
 		Roles   []Role     `yaml:"roles,omitempty,flow"`
-		Content *yaml.Node `yaml:"content"`
-	}{f.Path, f.Roles, content}, nil
+		Content *yaml.Node `yaml:"content,omitempty"`
+		Digest  string     `yaml:"digest,omitempty"`
+	}{f.Path, f.Roles, content, f.Digest}, nil
 }
 
 // AllFiles returns the profile's files and the user's.
@@ -63,11 +111,11 @@ func (c *Cluster) MasterFile(file string) (content string, listed bool) {
 	return "", false
 }
 
-// ForWorkers returns the configuration without what a worker must not be given.
+// ForWorkers returns the configuration with only the workers' files. It has their contents, since a worker has no secrets.
 func (c *Cluster) ForWorkers() *Cluster {
-	part := *c
-	part.Files = slices.DeleteFunc(slices.Clone(c.Files), func(f File) bool { return !f.IsFor(Worker) })
-	return &part
+	part := c.WithContents()
+	part.Files = slices.DeleteFunc(part.Files, func(f File) bool { return !f.IsFor(Worker) })
+	return part
 }
 
 // WithoutContents returns the configuration as a report may show it.
@@ -86,15 +134,36 @@ func hiddenContent(content string) string { return fmt.Sprintf("(%d bytes, not s
 func (c *Cluster) flattenFiles(values map[string]string) {
 	for _, f := range c.Files {
 		roles := slices.DeleteFunc([]Role{Master, EtcdRole, Worker}, func(role Role) bool { return !f.IsFor(role) })
-		values["files["+f.Path+"].roles"], values["files["+f.Path+"].content"] = fmt.Sprint(roles), f.Content
+		values["files["+f.Path+"].roles"], values[f.contentField()] = fmt.Sprint(roles), cmp.Or(f.Content, onlyDigest+f.Digest)
 	}
 }
+
+// onlyDigest starts flatten's value for a file whose content is not known. No content has that character.
+const onlyDigest = "\x00"
+
+func (f File) contentField() string { return "files[" + f.Path + "].content" }
+
+// byDigest returns the content fields of the files that a and b both list, whose content one of them lacks, and that match.
+func byDigest(a, b *Cluster, match func(f, g File) bool) map[string]bool {
+	fields, others := map[string]bool{}, byPath(b.Files)
+	for _, f := range a.Files {
+		if g, listed := others[f.Path]; listed && (f.Content == "" || g.Content == "") && match(f, g) {
+			fields[f.contentField()] = true
+		}
+	}
+	return fields
+}
+
+// keyed reports whether the file has the digest that the masters give it.
+func (f File) keyed() bool { return digestPattern.MatchString(f.Digest) }
 
 // shown returns one of flatten's values as a plan or an error may show it.
 func shown(field, value string) string {
 	switch {
 	case value == "":
 		return "unset"
+	case strings.HasPrefix(value, onlyDigest):
+		return "(stored as " + strings.TrimPrefix(value, onlyDigest) + ")"
 	case strings.HasPrefix(field, "files[") && strings.HasSuffix(field, "].content"):
 		return hiddenContent(value)
 	}

@@ -89,8 +89,9 @@ func canonical(n *yaml.Node) *yaml.Node {
 // Diff lists what differs between a ("here") and b ("there"), one field a line. It is empty if they
 // mean the same: spelling, defaults and the order of hosts, keys and SANs make no difference.
 func Diff(a, b *Cluster) (lines []string) {
+	unknown := byDigest(a, b, func(f, g File) bool { return !f.keyed() || !g.keyed() })
 	for _, c := range Changes(a, b) {
-		if !c.onlyUnread() {
+		if !c.onlyUnread() && !unknown[c.Field] {
 			lines = append(lines, fmt.Sprintf("%s: %s here, %s there", c.Field, c.From, c.To))
 		}
 	}
@@ -107,10 +108,11 @@ type Change struct {
 // Changes is Diff as data. Both are made to be shown, so they hide the queries of URLs and the contents of files.
 func Changes(from, to *Cluster) (changes []Change) {
 	was, is := from.flatten(), to.flatten()
+	same := byDigest(from, to, func(f, g File) bool { return f.Digest == g.Digest })
 	all := maps.Clone(was)
 	maps.Copy(all, is)
 	for _, field := range slices.Sorted(maps.Keys(all)) {
-		if was[field] != is[field] {
+		if was[field] != is[field] && !same[field] {
 			changes = append(changes, Change{field, shown(field, was[field]), shown(field, is[field])})
 		}
 	}

@@ -15,9 +15,12 @@ func HideQueries(text string) string { return urlWithQuery.ReplaceAllString(text
 // contentKey finds a listed file, which is the only other secret that a cluster file can hold.
 var contentKey = regexp.MustCompile(`\bcontent["']?\s*:`)
 
+// HasContents reports whether a cluster file has the text of a listed file.
+func HasContents(text string) bool { return contentKey.MatchString(text) }
+
 // FileMode is the mode in which a cluster file with this text is written.
 func FileMode(text string) fs.FileMode {
-	if urlWithQuery.MatchString(text) || contentKey.MatchString(text) {
+	if urlWithQuery.MatchString(text) || HasContents(text) {
 		return 0o600
 	}
 	return 0o644

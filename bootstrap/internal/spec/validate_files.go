@@ -99,7 +99,9 @@ func (r *report) checkFiles(c *Cluster) {
 			}
 		}
 		switch {
-		case f.Content == "":
+		case f.Digest != "" && !f.keyed() && f.Digest != f.LocalDigest():
+			r.fail(field+".digest", "remove it, and give the file's text as `content`", "is not the digest of a stored text")
+		case f.Content == "" && f.Digest == "":
 			r.fail(field+".content", blockHint, "is missing or empty")
 		case strings.ContainsFunc(f.Content, func(r rune) bool { return unicode.IsControl(r) && !strings.ContainsRune("\t\r\n", r) }):
 			r.fail(field+".content", "list only text; within double quotes, write a backslash as \\\\", "holds a control character")
@@ -110,8 +112,15 @@ func (r *report) checkFiles(c *Cluster) {
 	}
 }
 
+// CheckFileSizes applies the limits again, for the contents that ReadFiles has added.
+func (c *Cluster) CheckFileSizes() error {
+	var r report
+	r.fitsLimits(c)
+	return r.faults.asError()
+}
+
 func (r *report) fitsLimits(c *Cluster) bool {
-	const hint = "the files are stored in etcd with the configuration; keep the others in the hosts' image"
+	const hint = "a change keeps the old and the new files in one key of etcd; keep the others in the hosts' image"
 	var all, workers int
 	for _, f := range c.Files {
 		if all += len(f.Content); f.IsFor(Worker) {

@@ -89,17 +89,21 @@ func NewConfig(generation int64, c *spec.Cluster, s *pki.Secrets) (Config, error
 	return Config{Generation: generation, Cluster: string(cluster), Secrets: string(secrets)}, err
 }
 
-// Open decodes the spec and the secrets, which are nil on a worker.
+// Open decodes the spec and the secrets, which are nil on a worker. The listed files have the contents that the secrets hold.
 func (c Config) Open() (*spec.Cluster, *pki.Secrets, error) {
 	cluster, _, err := spec.Parse("the cluster's stored configuration", []byte(c.Cluster))
 	if err != nil || c.Secrets == "" {
 		return cluster, nil, err
 	}
 	secrets, err := pki.ParseSecrets("the cluster's stored secrets", []byte(c.Secrets))
+	if err == nil {
+		cluster.ReadFiles(secrets.Texts)
+	}
 	return cluster, secrets, err
 }
 
 // File returns the configuration as a user's cluster file, which has none of the keys that only `apply` sets.
+// A master's has the contents of the listed files.
 func (c Config) File() string { return c.resolved((*spec.Cluster).AfterCommit) }
 
 // CommittedFile is File with the version of Kubernetes that has written etcd's data, or that a trial emulates.
@@ -107,8 +111,12 @@ func (c Config) CommittedFile() string { return c.resolved((*spec.Cluster).Witho
 
 func (c Config) resolved(endTrial func(*spec.Cluster) *spec.Cluster) string {
 	cluster, _, err := Config{Cluster: c.Cluster}.Open()
-	if err != nil || !cluster.Kubernetes.OnTrial() && !cluster.Kubernetes.MovesEndpoint() {
+	if err != nil || !cluster.Kubernetes.OnTrial() && !cluster.Kubernetes.MovesEndpoint() && len(cluster.Files) == 0 {
 		return c.Cluster
+	}
+	// An etcd host could not make the digests again.
+	if whole, secrets, err := c.Open(); err == nil && secrets != nil && secrets.Complete() {
+		cluster = whole.WithContents()
 	}
 	cluster.Kubernetes.InterimSANs = nil
 	text, _ := endTrial(cluster).Marshal() // It has been written before, with one key more.

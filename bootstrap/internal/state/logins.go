@@ -10,7 +10,10 @@ import (
 // WorkerConfig returns the part of a master's spec and secrets that a worker holds.
 func (s Self) WorkerConfig() Config {
 	c := Config{Generation: s.Config.Generation, Cluster: s.Config.Cluster}.Trusting(s.Trust())
-	c.Cluster = c.Edited((*spec.Cluster).ForWorkers)
+	c.Cluster = c.Edited(func(cluster *spec.Cluster) *spec.Cluster {
+		cluster.ReadFiles(s.Secrets.Texts)
+		return cluster.ForWorkers()
+	})
 	if len(s.Secrets.Registries) > 0 {
 		logins, _ := json.Marshal(s.Secrets.Registries) // Strings always encode.
 		c.Logins = string(logins)
@@ -18,18 +21,27 @@ func (s Self) WorkerConfig() Config {
 	return c
 }
 
-// Edited returns the configuration's text after an edit that takes secrets out. It is empty if the text can't be read.
+// Edited returns the configuration's text after an edit of the listed files. It is empty if the text can't be read.
 func (c Config) Edited(edit func(*spec.Cluster) *spec.Cluster) string {
 	cluster, _, err := Config{Cluster: c.Cluster}.Open()
 	if err != nil {
 		return ""
 	}
-	edited := edit(cluster)
-	if len(spec.Changes(cluster, edited)) == 0 {
+	if len(cluster.Files) == 0 {
 		return c.Cluster
 	}
-	text, _ := edited.Marshal() // It has been written before.
+	text, _ := edit(cluster).Marshal() // It has been written before.
 	return string(text)
+}
+
+// Standalone returns the configuration's text with the contents that this host holds, so that it outlasts these secrets.
+func (s Self) Standalone() string {
+	return s.Config.Edited(func(cluster *spec.Cluster) *spec.Cluster {
+		if s.Secrets != nil {
+			cluster.ReadFiles(s.Secrets.Texts)
+		}
+		return cluster.WithContents()
+	})
 }
 
 // Logins returns the registries' credentials, keyed by the host of a registry or a mirror.

@@ -51,5 +51,8 @@ func (r Root) SelfOrRendered() (Self, error) {
 	} else if err == nil {
 		self.Secrets, err = pki.ParseSecrets(SecretsFile, secrets)
 	}
+	if err == nil {
+		self.Cluster.ReadFiles(self.Secrets.Texts)
+	}
 	return self, err
 }

@@ -128,32 +128,37 @@ func (p *planning) pruneAddons() {
 	}
 }
 
-// wantAddons stores the manifests of the user's file. It refuses a digest whose manifest the cluster never had.
-func (r *Request) wantAddons(o Files, current *pki.Secrets) error {
+// wantTexts stores the manifests and the listed files of the user's file. It refuses a digest whose text the cluster never had.
+func (r *Request) wantTexts(o Files, current *pki.Secrets) error {
 	c, known := o.Cluster, *current
-	known.Addons = map[string]spec.Packed{}
+	known.Texts = map[string]spec.Packed{}
 	if o.Secrets != nil {
-		maps.Copy(known.Addons, o.Secrets.Addons)
+		maps.Copy(known.Texts, o.Secrets.Texts)
 	}
 	if r.Open != nil {
-		maps.Copy(known.Addons, r.Open.From.Addons)
+		maps.Copy(known.Texts, r.Open.From.Texts)
 	}
-	maps.Copy(known.Addons, current.Addons)
-	next, err := known.StoreAddons(c)
+	maps.Copy(known.Texts, current.Texts)
+	next, err := known.StoreTexts(c)
 	if err != nil {
 		return err
 	}
-	r.Wanted.Addons = next.Addons
+	r.Wanted.Texts = next.Texts
 	for _, a := range c.Addons {
 		switch stored := slices.Contains(r.Facts.Stored.Cluster.Addons, a); {
 		case a.Digest == "":
-		case next.Addons[a.Digest] == "" && !stored:
+		case next.Texts[a.Digest] == "" && !stored:
 			return fault.Usage(fault.New(fmt.Sprintf("add-on %s has the digest of a manifest that the cluster does not hold, so the cluster file may be out of date", a.Name),
 				"nothing was changed; `bootstrap config get` prints the present digest, or replace `digest` with `manifest: PATH`"))
-		case stored && current.Addons[a.Digest] != next.Addons[a.Digest]:
+		case stored && current.Texts[a.Digest] != next.Texts[a.Digest]:
 			// Every master was rebuilt without it.
 			r.Wanted.changes = append(r.Wanted.changes, spec.Change{Field: "secrets: addons[" + a.Name + "]", From: "unset", To: "(hidden)"})
 		}
 	}
-	return nil
+	for _, f := range r.Facts.Stored.Cluster.Files {
+		if current.Texts[f.Digest] == "" && next.Texts[f.Digest] != "" {
+			r.Wanted.changes = append(r.Wanted.changes, spec.Change{Field: "secrets: files[" + f.Path + "]", From: "unset", To: "(hidden)"})
+		}
+	}
+	return spec.CheckContents(c.Files)
 }

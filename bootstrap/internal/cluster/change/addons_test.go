@@ -22,8 +22,8 @@ func edited(from, to string) *Request {
 	}
 	r := request(three, three)
 	r.Facts.Stored.Cluster = withText(from)
-	secrets := must((&pki.Secrets{TokenKey: "key"}).StoreAddons(r.Facts.Stored.Cluster))
-	r.Facts.Stored.Addons = secrets.Addons
+	secrets := must((&pki.Secrets{TokenKey: "key"}).StoreTexts(r.Facts.Stored.Cluster))
+	r.Facts.Stored.Texts = secrets.Texts
 	must(0, r.Want(Files{Cluster: withText(to)}, secrets))
 	return r
 }

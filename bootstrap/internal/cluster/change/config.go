@@ -14,8 +14,8 @@ type Config struct {
 	Cluster    *spec.Cluster
 	Registries map[string]pki.Credential
 	S3         pki.AccessKey
-	// Addons holds the manifests whose digests Cluster has.
-	Addons map[string]spec.Packed
+	// Texts holds the manifests and the listed files whose digests Cluster has.
+	Texts map[string]spec.Packed
 	// Workers is a digest of what a worker acts on.
 	Workers string
 }
@@ -25,7 +25,7 @@ type Digest func(Config) string
 
 // Secrets returns s with the credentials of c.
 func (c Config) Secrets(s pki.Secrets) *pki.Secrets {
-	s.Registries, s.S3, s.Addons = c.Registries, c.S3, c.Addons
+	s.Registries, s.S3, s.Texts = c.Registries, c.S3, c.Texts
 	return &s
 }
 
@@ -34,22 +34,22 @@ func (c Config) with(digest Digest, edit func(*spec.Cluster)) Config {
 	edited := *c.Cluster
 	edit(&edited)
 	c.Cluster = &edited
-	if len(edited.Addons) == 0 {
-		c.Addons = nil
+	if len(edited.Addons)+len(edited.Files) == 0 {
+		c.Texts = nil
 	}
 	c.Workers = digest(c)
 	return c
 }
 
 func (c Config) sameAs(o Config) bool {
-	return c.S3 == o.S3 && maps.Equal(c.Registries, o.Registries) && maps.Equal(c.Addons, o.Addons) && len(spec.Changes(c.Cluster, o.Cluster)) == 0
+	return c.S3 == o.S3 && maps.Equal(c.Registries, o.Registries) && maps.Equal(c.Texts, o.Texts) && len(spec.Changes(c.Cluster, o.Cluster)) == 0
 }
 
 type storedConfig struct {
 	Cluster    string                    `json:"cluster"`
 	Registries map[string]pki.Credential `json:"registries,omitempty"`
 	S3         pki.AccessKey             `json:"s3,omitzero"`
-	Addons     map[string]spec.Packed    `json:"addons,omitempty"`
+	Texts      map[string]spec.Packed    `json:"texts,omitempty"`
 	Workers    string                    `json:"workers"`
 }
 
@@ -59,7 +59,7 @@ func (c Config) MarshalJSON() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(storedConfig{string(text), c.Registries, c.S3, c.Addons, c.Workers})
+	return json.Marshal(storedConfig{string(text), c.Registries, c.S3, c.Texts, c.Workers})
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -69,6 +69,9 @@ func (c *Config) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	parsed, _, err := state.Config{Cluster: stored.Cluster}.Open()
-	*c = Config{parsed, stored.Registries, stored.S3, stored.Addons, stored.Workers}
+	if err == nil {
+		parsed.ReadFiles(stored.Texts)
+	}
+	*c = Config{parsed, stored.Registries, stored.S3, stored.Texts, stored.Workers}
 	return err
 }

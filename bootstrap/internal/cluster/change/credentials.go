@@ -45,7 +45,7 @@ func (r *Request) Want(o Files, secrets *pki.Secrets) error {
 		return err
 	}
 	r.Wanted = &Wanted{Config: Config{Cluster: o.Cluster, Registries: c.secrets.Registries, S3: c.secrets.S3}, OwnFile: o.OwnFile, changes: c.changes, costs: c.costs()}
-	if err := r.wantAddons(o, secrets); err != nil {
+	if err := r.wantTexts(o, secrets); err != nil {
 		return err
 	}
 	r.Wanted.Workers = r.Digest(r.Wanted.Config)

@@ -12,7 +12,7 @@ func checkAddons(ctx context.Context, v *view, f Findings) {
 	if v.api == nil || v.etcd == nil {
 		return
 	}
-	m, err := addons.NewManager(v.api.Config, v.etcd, addons.Sources(v.self.Cluster, v.self.Secrets.Addons))
+	m, err := addons.NewManager(v.api.Config, v.etcd, addons.Sources(v.self.Cluster, v.self.Secrets.Texts))
 	var (
 		statuses []addons.Status
 		stale    []addons.Stale

@@ -36,7 +36,7 @@ func (c *conn) withAddons(ctx context.Context, sources []addons.Source, do func(
 
 // untilAddons calls do with the stored configuration's add-ons, until it succeeds.
 func (c *conn) untilAddons(ctx context.Context, what string, bound time.Duration, do func(context.Context, *addons.Manager) error) error {
-	sources := addons.Sources(c.self.Cluster, c.self.Secrets.Addons)
+	sources := addons.Sources(c.self.Cluster, c.self.Secrets.Texts)
 	return plan.WaitFor(ctx, what, bound, func(ctx context.Context) error { return c.withAddons(ctx, sources, do) })
 }
 
@@ -45,7 +45,7 @@ func (c *conn) addonWork(ctx context.Context, to change.Config) (w change.AddonW
 	if len(c.facts.Nodes) == 0 {
 		return w, nil
 	}
-	err = c.withAddons(ctx, addons.Sources(to.Cluster, to.Addons), func(ctx context.Context, m *addons.Manager) error {
+	err = c.withAddons(ctx, addons.Sources(to.Cluster, to.Texts), func(ctx context.Context, m *addons.Manager) error {
 		statuses, err := m.Statuses(ctx)
 		for _, s := range statuses {
 			if s.Due() {
@@ -72,7 +72,7 @@ func (c *conn) unblockAddons(ctx context.Context) error {
 
 // applyAddons tries every add-on in each round, so that one may need another that comes later in the list.
 func (c *conn) applyAddons(ctx context.Context, a change.ApplyAddons) error {
-	sources := addons.Sources(c.self.Cluster, c.self.Secrets.Addons)
+	sources := addons.Sources(c.self.Cluster, c.self.Secrets.Texts)
 	var applied []addons.Source
 	// left holds the last error of each add-on that is still to be applied.
 	var left map[string]error

@@ -113,7 +113,8 @@ func (c *conn) stored() (change.Config, error) {
 	if err != nil {
 		return change.Config{}, err
 	}
-	config := change.Config{Cluster: file, Registries: c.self.Secrets.Registries, S3: c.self.Secrets.S3, Addons: c.self.Secrets.Addons}
+	file.ReadFiles(c.self.Secrets.Texts)
+	config := change.Config{Cluster: file, Registries: c.self.Secrets.Registries, S3: c.self.Secrets.S3, Texts: c.self.Secrets.Texts}
 	config.Workers = c.digest(config)
 	return config, nil
 }

@@ -32,7 +32,7 @@ func (d *Daemon) applyAddons(ctx context.Context, self state.Self) error {
 		return plan.Quiet(err)
 	}
 	defer store.Close()
-	m, err := addons.NewManager(api.Config, store, addons.Sources(self.Cluster, self.Secrets.Addons))
+	m, err := addons.NewManager(api.Config, store, addons.Sources(self.Cluster, self.Secrets.Texts))
 	if err != nil {
 		return err
 	}

@@ -51,6 +51,8 @@ type Listed struct {
 	// files lie at their own paths, and copies are what a master's static pods mount.
 	files, copies []File
 	record        map[string]written
+	// lacking is set if the host has only the digest of a file.
+	lacking error
 }
 
 // OpenListed reads what the host has been given so far. If self has no configuration, no file is wanted.
@@ -63,6 +65,7 @@ func OpenListed(self state.Self) (*Listed, error) {
 	maps.Copy(l.record, record)
 	if self.Cluster != nil {
 		l.files, l.copies = listedFiles(self), mountedCopies(self)
+		l.lacking = spec.CheckContents(self.Cluster.FilesFor(self.Host.Role))
 	}
 	return l, err
 }
@@ -94,7 +97,8 @@ func ListedFiles(self state.Self) ([]File, error) {
 		record[f.Path] = written{Digest: digest(f.Data)}
 	}
 	data, err := state.Encode(record)
-	return slices.Concat(files, mountedCopies(self), []File{{Path: ListedRecord, Data: data, Mode: 0o600}}), err
+	return slices.Concat(files, mountedCopies(self), []File{{Path: ListedRecord, Data: data, Mode: 0o600}}),
+		errors.Join(err, spec.CheckContents(self.Cluster.FilesFor(self.Host.Role)))
 }
 
 // ReadMasterFile returns the text that a file has once this master has applied its configuration.
@@ -116,8 +120,9 @@ func (l *Listed) has(file string) bool {
 	return has
 }
 
-// Check refuses a path at which no file can be written.
-func (l *Listed) Check() (faults error) {
+// Check refuses a file whose text the host lacks, and a path at which no file can be written.
+func (l *Listed) Check() error {
+	faults := l.lacking
 	for _, f := range l.files {
 		info, err := os.Lstat(l.root.Path(f.Path))
 		if err == nil && !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeSymlink {
@@ -150,6 +155,9 @@ func (l *Listed) Current() bool {
 
 // Write gives the host its files. It returns the names under which it has kept what they replace.
 func (l *Listed) Write() (kept []string, err error) {
+	if l.lacking != nil {
+		return nil, l.lacking
+	}
 	for _, f := range l.copies {
 		if err := f.Write(l.root); err != nil {
 			return nil, err

@@ -130,7 +130,7 @@ func (r Request) identity(self state.Self) ([]hostfiles.File, error) {
 				leaves[name] = hostfiles.SplitPair(f.Data)
 			}
 		}
-		secrets = secrets.Part(leaves)
+		secrets = secrets.Part(leaves, self.Cluster.FilesFor(spec.EtcdRole)...)
 	}
 	more, err := seeds(self.Cluster, secrets)
 	return append(more, files...), err

@@ -91,7 +91,7 @@ func (r reset) giveUp(ctx context.Context) error {
 	if _, err := os.Stat(r.self.Root.Path(path.Join(state.ConfigDir, role.RecoveryKeyFile))); err == nil {
 		plan.Warnf(ctx, "%s stays, since it may be the only key to the backups; move it off this host", path.Join(state.ConfigDir, role.RecoveryKeyFile))
 	}
-	if _, err := os.Stat(r.self.Root.Path(state.ClusterFile)); err == nil && len(r.self.Cluster.Files) > 0 {
+	if text, err := spec.ReadFile(r.self.Root.Path(state.ClusterFile)); err == nil && spec.HasContents(string(text)) {
 		plan.Warnf(ctx, "%s stays, with the content of the listed files; delete it if they hold a secret", state.ClusterFile)
 	}
 	doomed := r.tokenFiles()

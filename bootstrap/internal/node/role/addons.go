@@ -16,11 +16,11 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-// SeedAddons stores the manifests that a host's cluster file names. It passes over one that is absent: an etcd host
+// SeedTexts stores the listed files of a host's cluster file, and the manifests that it names. It passes over a manifest that is absent: an etcd host
 // needs none, and a rebuilt master gets them from the others.
-func SeedAddons(root state.Root, clusterFile string, c *spec.Cluster, s *pki.Secrets) (*pki.Secrets, error) {
+func SeedTexts(root state.Root, clusterFile string, c *spec.Cluster, s *pki.Secrets) (*pki.Secrets, error) {
 	if !s.Complete() {
-		return s, nil
+		return s.StoreTexts(c)
 	}
 	if err := addons.Read(c, clusterFile, func(a spec.Addon) (spec.Packed, error) {
 		if filepath.IsAbs(a.Manifest) {
@@ -31,10 +31,10 @@ func SeedAddons(root state.Root, clusterFile string, c *spec.Cluster, s *pki.Sec
 			return "", nil
 		}
 		return content, err
-	}, s.Addons); err != nil {
+	}, s.Texts); err != nil {
 		return nil, err
 	}
-	return s.StoreAddons(c)
+	return s.StoreTexts(c)
 }
 
 // checkAddons holds for every master of a new cluster, since the files of any of them may become its configuration.
@@ -43,7 +43,7 @@ func (r *run) checkAddons(ctx context.Context) error {
 	if self.Host.Role != spec.Master || self.Config.Generation > 0 {
 		return nil
 	}
-	i := slices.IndexFunc(self.Cluster.Addons, func(a spec.Addon) bool { return !a.BuiltIn() && self.Secrets.Addons[a.Digest] == "" })
+	i := slices.IndexFunc(self.Cluster.Addons, func(a spec.Addon) bool { return !a.BuiltIn() && self.Secrets.Texts[a.Digest] == "" })
 	if i < 0 {
 		return nil
 	}

@@ -215,7 +215,7 @@ func (r *run) register(ctx context.Context) error {
 			if err := checkSeal(self, record); err != nil {
 				return err
 			}
-			return r.supersede(state.Config{Generation: record.Generation, Cluster: record.Cluster, Secrets: self.Config.Secrets})
+			return r.supersede(record.ConfigFor(self))
 		}
 		if parts := differingParts(self.Secrets, record.Secrets); len(parts) > 0 && !self.Host.Joined {
 			return plan.Permanent(fault.New("the cluster in etcd has other secrets; they differ in "+strings.Join(parts, ", "),

@@ -166,8 +166,9 @@ func (r *run) seedFiles() []file {
 		})
 		return f
 	}
+	clusterFile := config.File()
 	return []file{
-		seed(hostfiles.File{Path: state.ClusterFile, Data: []byte(config.File()), Mode: spec.FileMode(config.Cluster)}, func(text []byte) error {
+		seed(hostfiles.File{Path: state.ClusterFile, Data: []byte(clusterFile), Mode: spec.FileMode(clusterFile)}, func(text []byte) error {
 			_, _, err := spec.Parse(state.ClusterFile, text)
 			return err
 		}),

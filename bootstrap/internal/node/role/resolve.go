@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -106,7 +107,7 @@ func compareSeeds(ctx context.Context, env Env, opts Options, self state.Self) e
 		if err := c.KeepVersions(self.Cluster.Versions()); err != nil {
 			return err
 		}
-		if _, err := SeedAddons(env.Root, opts.ClusterFile, c, self.Secrets); err != nil {
+		if _, err := SeedTexts(env.Root, opts.ClusterFile, c, self.Secrets); err != nil {
 			plan.Warnf(ctx, "the cluster has formed, so its stored manifests are used, and not this host's: %v", err)
 		}
 		warnOfDifferences(ctx, c, self.Cluster)
@@ -152,7 +153,7 @@ func seed(ctx context.Context, env Env, opts Options, self state.Self) (_ state.
 	if err != nil {
 		return self, files, err
 	}
-	if s, err = SeedAddons(env.Root, opts.ClusterFile, c, s); err != nil {
+	if s, err = SeedTexts(env.Root, opts.ClusterFile, c, s); err != nil {
 		return self, files, err
 	}
 	if s, err = ownPart(ctx, env, opts, c, s); err != nil {
@@ -178,6 +179,9 @@ func ownPart(ctx context.Context, env Env, opts Options, c *spec.Cluster, s *pki
 	if err != nil {
 		return nil, err
 	}
+	if text, _ := spec.ReadFile(env.Root.Path(opts.ClusterFile)); hasOthersTexts(text) {
+		plan.Warnf(ctx, "%s holds the texts of other hosts' listed files, which an etcd host does not need: delete it once this command has finished", opts.ClusterFile)
+	}
 	if s.Complete() {
 		plan.Warnf(ctx, "%s holds the CAs' keys, which an etcd host does not need: delete it once this command has finished", opts.secretsFile())
 		return peers.Part(c, s, me, time.Now())
@@ -189,4 +193,10 @@ func ownPart(ctx context.Context, env Env, opts Options, c *spec.Cluster, s *pki
 		return nil, fault.Usage(fault.New(fmt.Sprintf("%s is for %s, and this host is %s", opts.secretsFile(), owner, id), "use this host's own file"))
 	}
 	return s, nil
+}
+
+// hasOthersTexts reports whether a cluster file has the content of a listed file that etcd hosts do not get.
+func hasOthersTexts(clusterFile []byte) bool {
+	c, err := spec.ParsePartial("", clusterFile)
+	return err == nil && slices.ContainsFunc(c.Files, func(f spec.File) bool { return f.Content != "" && !f.IsFor(spec.EtcdRole) })
 }

@@ -110,7 +110,8 @@ func (r *run) writeSeeds(ctx context.Context) error {
 	if err := WriteExtras(ctx, r.Root, dir, r.seeds.extras); err != nil {
 		return err
 	}
-	if err := atomicfile.Create(r.Root.Path(r.opts.ClusterFile), []byte(self.Config.File()), spec.FileMode(self.Config.Cluster)); err != nil && !errors.Is(err, fs.ErrExist) {
+	file := self.Config.File()
+	if err := atomicfile.Create(r.Root.Path(r.opts.ClusterFile), []byte(file), spec.FileMode(file)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	if r.seeds.outdated {

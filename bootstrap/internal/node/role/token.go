@@ -102,14 +102,22 @@ func receive(ctx context.Context, env Env, opts Options, self state.Self, given 
 	if self, err = self.With(response.Config); err != nil {
 		return self, err
 	}
+	agreed := false
+	compare := func() error {
+		diff := spec.Diff(given, self.Cluster)
+		if agreed = len(diff) == 0; !agreed && response.Config.Generation == 0 {
+			return otherFile("the master that accepted the token", diff)
+		}
+		warnOfDifferences(ctx, given, self.Cluster)
+		return nil
+	}
 	if given != nil {
 		if err := given.KeepVersions(self.Cluster.Versions()); err != nil {
 			return self, err
 		}
-		if diff := spec.Diff(given, self.Cluster); len(diff) > 0 && response.Config.Generation == 0 {
-			return self, otherFile("the master that accepted the token", diff)
+		if err := compare(); err != nil {
+			return self, err
 		}
-		warnOfDifferences(ctx, given, self.Cluster)
 	}
 	me, address, err := findHost(ctx, env, self.Cluster, opts.Role, opts.ID)
 	if err != nil {
@@ -118,7 +126,11 @@ func receive(ctx context.Context, env Env, opts Options, self state.Self, given 
 	if response, err = redeem(ctx, env, opts.Token, self.Cluster.Masters, peers.JoinRequest{ID: me.ID, From: address}); err != nil {
 		return self, err
 	}
-	return self.With(response.Config)
+	// The texts of the listed files come only with the secrets.
+	if self, err = self.With(response.Config); err == nil && agreed && len(given.Files) > 0 {
+		err = compare()
+	}
+	return self, err
 }
 
 // resolveWorker gets a worker its cluster's spec.

@@ -99,7 +99,7 @@ func (r *run) followRecord(ctx context.Context, self state.Self, heard state.Con
 	if err := checkSeal(self, stored.Record); err != nil {
 		return err
 	}
-	return r.supersede(state.Config{Generation: stored.Record.Generation, Cluster: stored.Record.Cluster, Secrets: self.Config.Secrets})
+	return r.supersede(stored.Record.ConfigFor(self))
 }
 
 const takeCurrentFiles = "start another master, or give this one the cluster's current cluster.yaml; `bootstrap snapshot unpack` takes that out of a backup"

@@ -31,7 +31,7 @@ func (j *job) updateSeeds(ctx context.Context) error {
 		own, _, err := spec.Parse(clusterFile, text)
 		if err == nil {
 			// A manifest here that is old or absent would undo the change too, or make that `apply` fail.
-			_, err = role.SeedAddons(j.Root, state.ClusterFile, own, j.self.Secrets)
+			_, err = role.SeedTexts(j.Root, state.ClusterFile, own, j.self.Secrets)
 		}
 		if err != nil || own.KeepVersions(j.self.Secrets.Versions()) != nil || len(spec.Changes(own, stored)) > 0 {
 			plan.Infof(ctx, "rewriting %s; the old one is kept as %[1]s.old", state.ClusterFile)

@@ -98,7 +98,7 @@ func (j *job) stage(ctx context.Context) error {
 			return err
 		}
 	}
-	return state.Save(j.Root.Path(formerFile), former.Config.Cluster)
+	return state.Save(j.Root.Path(formerFile), former.Standalone())
 }
 
 // stagePrograms takes the next etcd and bootstrap out of their images, where they differ from the installed ones.

@@ -23,7 +23,7 @@ type Source struct {
 
 var errNotStored = fault.New("the secrets do not hold its manifest", "set the add-on's `manifest` to its file, in place of any `digest`, and run `bootstrap apply`")
 
-// Sources returns c's add-ons. stored is pki.Secrets.Addons.
+// Sources returns c's add-ons. stored is pki.Secrets.Texts.
 func Sources(c *spec.Cluster, stored map[string]spec.Packed) (all []Source) {
 	for _, a := range c.Addons {
 		version := sha256.New()

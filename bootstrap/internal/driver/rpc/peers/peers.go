@@ -147,5 +147,5 @@ func Part(c *spec.Cluster, s *pki.Secrets, h spec.Host, now time.Time) (*pki.Sec
 	if err != nil {
 		return nil, err
 	}
-	return s.Part(map[string]pki.Pair{AgentLeaf: agentPair, MemberLeaf: memberPair}), nil
+	return s.Part(map[string]pki.Pair{AgentLeaf: agentPair, MemberLeaf: memberPair}, c.FilesFor(spec.EtcdRole)...), nil
 }
