@@ -101,7 +101,9 @@ func (s *scenario) hasFile(h *lab.Host, path, content string) {
 func (s *scenario) textForms(master *lab.Host, marker string) []string {
 	s.Helper()
 	var (
-		config  struct{ Record struct{ Cluster, Secrets string } }
+		config struct {
+			Record struct{ Cluster, Secrets string }
+		}
 		cluster struct{ Files []listedFile }
 		secrets struct{ Texts map[string]string }
 	)

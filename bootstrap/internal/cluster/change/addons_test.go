@@ -50,7 +50,7 @@ func TestARollbackHasTheOldManifestAndDeletesNoData(t *testing.T) {
 	r.Open, r.Abort = new(Apply), true
 	must(0, json.Unmarshal(stored, r.Open))
 	back := decided(r).Goal()
-	if got := must(back.Addons[back.Cluster.Addons[0].Digest].Text()); got != "old" || len(back.Addons) != 1 {
+	if got := must(back.Texts[back.Cluster.Addons[0].Digest].Text()); got != "old" || len(back.Texts) != 1 {
 		t.Errorf("the rollback leads to %q", got)
 	}
 	steps := planned(r).Steps
