@@ -45,8 +45,10 @@ settings() {
 	mkdir -p $settings/patches
 	cp "$FILES/audit-policy.yaml" $settings
 	cat >$settings/encryption.yaml <<-EOF
-		{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [
-		  {resources: [secrets], providers: [{secretbox: {keys: [{name: first, secret: $(printf %s "${KEY::32}" | base64)}]}}, {identity: {}}]}]}
+		apiVersion: apiserver.config.k8s.io/v1
+		kind: EncryptionConfiguration
+		resources: [
+		  {resources: [secrets], providers: [{secretbox: {keys: [{name: first, secret: $(printf %s "${KEY::32}" | base64)}]}}, {identity: {}}]}]
 	EOF
 	cat >$settings/patches/corednsdeployment+strategic.yaml <<-EOF
 		spec: {template: {spec: {containers: [
