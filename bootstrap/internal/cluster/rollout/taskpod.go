@@ -103,7 +103,7 @@ func (p *taskPods) advance(ctx context.Context) error {
 		return err
 	}
 	switch pod = p.awaitEnd(ctx, pod); {
-	case pod.Status.Phase == corev1.PodSucceeded:
+	case succeeded(pod):
 		return nil
 	case pod.DeletionTimestamp != nil:
 		// The run that this one took over from may have deleted it. A task that has started does not start again.
@@ -117,6 +117,13 @@ func (p *taskPods) advance(ctx context.Context) error {
 		return plan.Permanent(fault.WithHint(errNoBootstrap, "run `bootstrap worker` there, so that bootstrap can change it"))
 	}
 	return fmt.Errorf("its pod is pending: %s", addons.PodReason(pod))
+}
+
+// succeeded reads the container's status. The pod's phase follows about 2 s later, once its sandbox has stopped.
+func succeeded(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+		return s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+	})
 }
 
 // ensure creates what is missing, unless the node is gone or has long been silent.
@@ -152,7 +159,7 @@ func (p *taskPods) ensure(ctx context.Context) (*corev1.Pod, error) {
 // awaitEnd returns the pod as it is when it ends, or after watchFor. If the watch fails, the caller's next look goes on.
 func (p *taskPods) awaitEnd(ctx context.Context, pod *corev1.Pod) *corev1.Pod {
 	ended := func() bool {
-		return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil
+		return succeeded(pod) || pod.Status.Phase == corev1.PodFailed || pod.DeletionTimestamp != nil
 	}
 	if ended() {
 		return pod

@@ -36,7 +36,7 @@ func TestOnlyTheTasksOwnAnswerEndsIt(t *testing.T) {
 				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code}}}}
 				switch code {
 				case 0:
-					pod.Status.Phase = corev1.PodSucceeded
+					pod.Status.Phase = corev1.PodRunning
 				case deleted:
 					pod.DeletionTimestamp = new(metav1.Now())
 				}
