@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"example.com/bootstrap/e2e/lab"
@@ -51,24 +50,8 @@ func (b *bench) bundleOf(ctx context.Context, shape string, layers func(total in
 	if err := j.supply(ctx, saved, layers); err != nil {
 		return err
 	}
-	// Ours goes last in the last pair, and leaves its bundle for the load.
-	order := []string{"sha256sum", "openssl", ours}
-	if len(b.sides) == 1 {
-		order = order[2:]
-	}
-	for left := b.longPairs; left > 0; left-- {
-		turn := slices.Clone(order)
-		if left%2 == 0 {
-			slices.Reverse(turn)
-		}
-		for _, by := range turn {
-			if err := j.createAndVerify(ctx, by); err != nil {
-				return err
-			}
-		}
-	}
-	if !load {
-		return nil
+	if err := b.inTurns(b.longPairs, func(s side, _ int) error { return j.createAndVerify(ctx, s.name()) }); err != nil || !load {
+		return err
 	}
 	// The host shares this file, whose disk space the load needs.
 	if err := os.Truncate(saved, 0); err != nil {
@@ -101,18 +84,18 @@ func (j *bundleJob) supply(ctx context.Context, saved string, layers func(total 
 }
 
 func (j *bundleJob) createAndVerify(ctx context.Context, by string) error {
-	// Each side begins with no bundle, and with its sources in the page cache.
-	if _, err := j.host.Sh(ctx, `rm -f "$1"/bundle.*; cat "$2" "$3" >/dev/null`, append([]string{bundleDir}, j.sources...)...); err != nil {
+	run, out := j.command, "bundle.tar"
+	create, verify := []string{"create", "-f", "cluster.yaml", "--offline", "--from", j.sources[0], "--from", j.sources[1], "--out", out}, []string{"verify", out}
+	if by != ours {
+		run, out = j.script, "stock.tar"
+		create, verify = append([]string{"pack", bundleDir + "/" + out}, j.sources...), []string{"check_pack", bundleDir + "/" + out}
+	}
+	// Each side begins without its result, and with its sources in the page cache.
+	if _, err := j.host.Sh(ctx, `rm -f "$1"; cat "$2" "$3" >/dev/null`, bundleDir+"/"+out, j.sources[0], j.sources[1]); err != nil {
 		return err
 	}
-	run, create, verify := j.script, append([]string{"pack", bundleDir, by}, j.sources...), []string{"check_pack", bundleDir, by}
-	name := "tar and " + by
-	if by == ours {
-		run, name, verify = j.command, ours, []string{"verify", "bundle.tar"}
-		create = []string{"create", "-f", "cluster.yaml", "--offline", "--from", j.sources[0], "--from", j.sources[1], "--out", "bundle.tar"}
-	}
 	t, err := j.timed(ctx, run, create)
-	if err := j.record("Create a 5 GB bundle, "+j.shape, name, t, err); err != nil {
+	if err := j.record("Create a 5 GB bundle, "+j.shape, by, t, err); err != nil {
 		return err
 	}
 	t, err = j.timed(ctx, run, verify)
@@ -120,6 +103,9 @@ func (j *bundleJob) createAndVerify(ctx context.Context, by string) error {
 }
 
 func (j *bundleJob) load(ctx context.Context) error {
+	if _, err := j.host.Run(ctx, "rm", "-f", bundleDir+"/stock.tar"); err != nil {
+		return err
+	}
 	t, err := j.timed(ctx, j.command, []string{"load", bundleDir + "/bundle.tar"})
 	if err != nil {
 		return err
