@@ -26,10 +26,14 @@ func (r *run) runClusterWide(ctx context.Context, config string) error {
 		return err
 	}
 	move := kubeadm.MoveCoreDNS(self.Cluster, running)
-	if revoked {
+	switch {
+	case revoked:
 		err = r.runWithoutAdmins(ctx, config, move)
-	} else {
-		err = r.project.Kubeadm(ctx, append(kubeadm.ClusterWide(self.Cluster, config), move.Args()...))
+	case running == "":
+		err = r.project.Kubeadm(ctx, kubeadm.ClusterWide(self.Cluster, config))
+	default:
+		stored, tokens := kubeadm.ClusterWideAgain(self.Cluster, config)
+		err = r.project.TwoKubeadms(ctx, append(stored, move.Args()...), tokens)
 	}
 	if err != nil || !move.SkipPhase {
 		return err

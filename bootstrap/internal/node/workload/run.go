@@ -2,6 +2,7 @@ package workload
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,6 +121,17 @@ func (s Service) Explain(ctx context.Context, err error) error {
 
 // Kubeadm runs kubeadm once, as a container, and keeps its output.
 func (p *Project) Kubeadm(ctx context.Context, args []string) error {
+	return p.kubeadm(ctx, Kubeadm, args)
+}
+
+// TwoKubeadms runs kubeadm twice at the same time.
+func (p *Project) TwoKubeadms(ctx context.Context, first, second []string) error {
+	other := make(chan error, 1)
+	go func() { other <- p.kubeadm(ctx, Kubeadm+"-2", second) }()
+	return cmp.Or(p.Kubeadm(ctx, first), <-other)
+}
+
+func (p *Project) kubeadm(ctx context.Context, name string, args []string) error {
 	e, err := p.Engine(ctx)
 	if err != nil {
 		return err
@@ -134,7 +146,7 @@ func (p *Project) Kubeadm(ctx context.Context, args []string) error {
 	}
 	_, _ = fmt.Fprintf(log, "== %s kubeadm %s\n", time.Now().UTC().Format(time.RFC3339), strings.Join(args, " "))
 	container := p.Service(Kubeadm).Container
-	container.Command = args
+	container.Name, container.Command = name, args
 	var output bytes.Buffer
 	code, err := e.Run(ctx, container, io.MultiWriter(&output, log))
 	if err == nil && code != 0 {

@@ -75,6 +75,12 @@ func ClusterWide(c *spec.Cluster, config string) []string {
 	return initWith(c, config, "upload-config", "bootstrap-token", "addon")
 }
 
+// ClusterWideAgain divides ClusterWide into two runs, which may run at the same time. For objects that exist kubeadm
+// makes twice as many requests, and each process limits itself to five a second.
+func ClusterWideAgain(c *spec.Cluster, config string) (stored, tokens []string) {
+	return initWith(c, config, "upload-config", "addon"), initWith(c, config, "bootstrap-token")
+}
+
 // ClusterWideAs returns the runs that do what ClusterWide does, with another kubeconfig than admin.conf.
 // Only a single phase takes one.
 func ClusterWideAs(c *spec.Cluster, config, kubeconfig string, move CoreDNSMove) (runs [][]string) {

@@ -2,6 +2,8 @@ package kubeadm
 
 import (
 	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 
 	"example.com/bootstrap/bootstrap/internal/spec"
@@ -31,5 +33,21 @@ func TestTheKubeletRestartsOnlyForItsOwnSettings(t *testing.T) {
 	}
 	if SameKubelet(nil, config("")) {
 		t.Error("no file is the same as one")
+	}
+}
+
+func TestTwoRunsHaveEachClusterWidePhaseOnce(t *testing.T) {
+	c := cluster(t)
+	skipped := func(args []string) []string { return strings.Split(args[len(args)-1], ",") }
+	stored, tokens := ClusterWideAgain(c, "file")
+	for _, phase := range slices.Concat(skipped(stored), skipped(tokens)) {
+		inBoth := slices.Contains(skipped(stored), phase) && slices.Contains(skipped(tokens), phase)
+		if inBoth != slices.Contains(skipped(ClusterWide(c, "file")), phase) {
+			t.Errorf("%s is skipped by both runs: %v", phase, inBoth)
+		}
+	}
+	// kubeadm would store the add-ons as disabled.
+	if slices.Contains(skipped(stored), "addon") || !slices.Contains(skipped(tokens), "upload-config") {
+		t.Errorf("the configuration is stored without the add-ons: %q and %q", stored, tokens)
 	}
 }
