@@ -79,10 +79,12 @@ func New(root state.Root, release string, log *slog.Logger, more ...Routes) *Dae
 // Run serves on the agents' port until ctx ends.
 func (d *Daemon) Run(ctx context.Context) error {
 	// Every address, since a worker may come by a VIP.
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(spec.AgentPort))
+	l, err := member.TakePort(ctx, ":"+strconv.Itoa(spec.AgentPort))
 	if err != nil {
 		return err
 	}
+	// The uptime is how long callers could reach the agent.
+	d.started = time.Now()
 	ctx, cancel := d.afterHandOver(ctx)
 	defer cancel()
 	return d.serve(ctx, l, d.loops()...)

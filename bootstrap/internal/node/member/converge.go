@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"example.com/bootstrap/bootstrap/fault"
@@ -34,10 +35,14 @@ type Member struct {
 	Compare bool
 	// Listener has listened before the agent started. It may be nil.
 	Listener *Listener
+	// UntilPromoted has Converge return as soon as it has promoted a learner, and leaves the rest to AwaitPromoted.
+	UntilPromoted bool
 
 	// nonces is what the last round of answers held.
 	nonces  string
 	started bool
+	// last is the action of the last round, if that had one.
+	last formation.Verb
 }
 
 // Done reports whether the host is a healthy voter. It changes nothing.
@@ -49,12 +54,28 @@ func (m *Member) Done(ctx context.Context) (bool, error) {
 	return err == nil && action.Verb == formation.Done && (!m.Compare || outvoters(ctx, m.Self()) == nil), nil
 }
 
-// Converge acts until the host is a healthy voter. Each action begins a new wait, whose pauses are short again.
+// Converge acts until the host is a healthy voter.
 func (m *Member) Converge(ctx context.Context) error {
-	for last := formation.Verb(""); last != formation.Done; {
-		if err := plan.Wait(ctx, "etcd", func(ctx context.Context) error {
-			verb, err := m.advance(ctx, last)
-			last = verb
+	if m.last = ""; m.UntilPromoted {
+		return m.actUntil(ctx, formation.Done, formation.Promote)
+	}
+	return m.actUntil(ctx, formation.Done)
+}
+
+// AwaitPromoted finishes a Converge that has returned early. A new member takes no clients until it has seen its own
+// announcement in the log. If that comes inside the leader's snapshot, the member announces itself again after 7 s.
+func (m *Member) AwaitPromoted(ctx context.Context) error {
+	if m.last != formation.Promote {
+		return nil
+	}
+	return m.actUntil(ctx, formation.Done)
+}
+
+// actUntil begins a new wait after each action, so that its pauses are short again.
+func (m *Member) actUntil(ctx context.Context, ends ...formation.Verb) error {
+	for !slices.Contains(ends, m.last) {
+		if err := plan.Wait(ctx, "etcd", func(ctx context.Context) (err error) {
+			m.last, err = m.advance(ctx)
 			return err
 		}); err != nil {
 			return err
@@ -63,8 +84,8 @@ func (m *Member) Converge(ctx context.Context) error {
 	return nil
 }
 
-// advance carries out the next action, or says why there is none yet. last is what the call before it returned.
-func (m *Member) advance(ctx context.Context, last formation.Verb) (formation.Verb, error) {
+// advance carries out the next action, or says why there is none yet.
+func (m *Member) advance(ctx context.Context) (formation.Verb, error) {
 	w, view, action, err := m.decide(ctx)
 	if err == nil && action.Verb == formation.Wait && view.Target() == nil && !view.Steady {
 		// The second round of answers needs no pause before it.
@@ -89,8 +110,8 @@ func (m *Member) advance(ctx context.Context, last formation.Verb) (formation.Ve
 	case action.Verb == formation.Start && m.started:
 		// The logs go with the container, so they are read before it is started again.
 		return "", errors.Join(m.Runner.Explain(ctx, fault.New("etcd does not stay up", crashHint)), m.Runner.Start(ctx))
-	case action.Verb == last:
-		return "", fmt.Errorf("%s: it has not taken effect yet", last)
+	case action.Verb == m.last:
+		return "", fmt.Errorf("%s: it has not taken effect yet", m.last)
 	}
 	if action.Verb == formation.Start && view.Disk.HasData {
 		if err := yieldIfServing(ctx, w.self); err != nil {

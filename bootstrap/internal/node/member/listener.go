@@ -8,16 +8,21 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"example.com/bootstrap/bootstrap/internal/driver/host"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/peers"
+	"example.com/bootstrap/bootstrap/internal/plan"
 )
 
 // listenFor is how long a new host waits to be called before it may form a cluster: three times
 // as long as agents leave between calls to an absent host that refuses connections.
 const listenFor = 3 * peers.CallAbsentEvery
+
+// listenAtMost ends a Listener whose queue of callers is never empty.
+const listenAtMost = 2 * listenFor
 
 // lastLook is how long the queue of callers must be empty at the end.
 const lastLook = 10 * time.Millisecond
@@ -46,7 +51,7 @@ func Listen(port *net.TCPListener) *Listener {
 
 // accept reports whether it has listened for listenFor, and then found no caller waiting.
 func (l *Listener) accept() bool {
-	for began := time.Now(); time.Since(began) < 2*listenFor; {
+	for began := time.Now(); time.Since(began) < listenAtMost; {
 		// Callers may be in the queue at a deadline, so only an Accept that begins after listenFor ends the wait.
 		left := listenFor - time.Since(began)
 		if l.port.SetDeadline(time.Now().Add(max(left, 0)+lastLook)) != nil {
@@ -74,16 +79,13 @@ func (l *Listener) hangUp(conn *net.TCPConn) {
 	}
 }
 
-// Wait returns once the port is free.
-func (l *Listener) Wait(ctx context.Context) error {
-	if l == nil {
-		return nil
-	}
-	select {
-	case <-l.closed:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
+// TakePort opens the agents' port for the agent. It waits for a Listener that has it.
+func TakePort(ctx context.Context, address string) (net.Listener, error) {
+	for began := time.Now(); ; {
+		port, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+		if !errors.Is(err, syscall.EADDRINUSE) || time.Since(began) > listenAtMost+listenFor || !plan.Pause(ctx, lastLook) {
+			return port, err
+		}
 	}
 }
 
@@ -96,9 +98,12 @@ func (l *Listener) Abandon() {
 	}
 }
 
-// heardOnly reports whether the listening is over, and every caller is a host that has answered for itself.
+// heardOnly reports whether it has listened to the end, and every caller is a host that has answered for itself.
 func (l *Listener) heardOnly(ctx context.Context, answers []peers.Answer[peers.Report]) bool {
-	if l == nil || l.Wait(ctx) != nil || !l.complete || l.abandoned.Load() {
+	if l == nil {
+		return false
+	}
+	if <-l.closed; !l.complete || l.abandoned.Load() {
 		return false
 	}
 	for caller := range l.callers {

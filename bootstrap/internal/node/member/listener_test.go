@@ -3,7 +3,6 @@ package member
 import (
 	"crypto/tls"
 	"errors"
-	"net"
 	"strings"
 	"testing"
 	"time"
@@ -32,22 +31,18 @@ func TestListenerCountsOnlyWhenEveryCallerHasAnswered(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			port, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-			if err != nil {
-				t.Fatal(err)
-			}
-			began, l := time.Now(), Listen(port)
+			began := time.Now()
+			l := listenOnLoopback(t)
 			if c.caller != nil {
-				if _, err := rpc.Call(t.Context(), c.caller, port.Addr().String(), peers.State(), peers.Hello{}); err == nil {
+				if _, err := rpc.Call(t.Context(), c.caller, l.port.Addr().String(), peers.State(), peers.Hello{}); err == nil {
 					t.Error("the caller got an answer, and would stop calling")
 				}
 			}
-			if err := l.Wait(t.Context()); err != nil || time.Since(began) < listenFor {
-				t.Errorf("it listened for %s: %v", time.Since(began), err)
+			agentsPort, err := TakePort(t.Context(), l.port.Addr().String())
+			if err != nil || time.Since(began) < listenFor {
+				t.Fatalf("the agent got the port after %s: %v", time.Since(began), err)
 			}
-			if _, err := port.Accept(); !errors.Is(err, net.ErrClosed) {
-				t.Errorf("the port is not free for the agent: %v", err)
-			}
+			defer agentsPort.Close()
 			if c.abandoned {
 				l.Abandon()
 			}

@@ -169,7 +169,7 @@ func (r *run) resume(ctx context.Context) (err error) {
 	steps := []plan.Step{r.certificatesStep()}
 	if _, isMember := self.Member(); isMember {
 		r.ownRestoredData(ctx)
-		steps = append(steps, r.memberStep().After("certificates"))
+		steps = append(steps, r.memberStep(r.member()).After("certificates"))
 	}
 	steps = append(steps, plan.Step{Name: "record", Do: r.succeed}.After(steps[len(steps)-1].Name))
 	bounded, cancel := context.WithTimeout(ctx, rejoinFor)

@@ -45,18 +45,22 @@ func (r *run) steps() []plan.Step {
 		steps = append(steps,
 			r.certificatesStep().After("record"),
 			r.replacedUnitStep(workload.Agent).After("own-image").After(prepared...),
-			plan.Step{Name: "listen", Do: r.listener.Wait},
-			r.ourServiceStep(workload.Agent).After("certificates", "own-image", "compose", "agent-unit", "listen").After(prepared...),
+			r.ourServiceStep(workload.Agent).After("certificates", "own-image", "compose", "agent-unit").After(prepared...),
 			plan.Step{Name: "invite", Do: r.invite}.After(workload.Agent),
 		)
 	}
+	var served []string
 	if isMember {
 		imports = "etcd-image"
 		program := r.imageStep(imports, self.Host.Engine, r.project.Service(workload.Etcd).Image)
 		if self.Cluster.Etcd.Run == spec.RunSystemd {
 			program = r.etcdProgramStep(imports)
 		}
-		steps = append(steps, program.After("own-image"), r.memberStep().After(imports, workload.Agent, "binary"))
+		m := r.member()
+		// A new master starts its control plane as soon as it votes. The other members serve it meanwhile.
+		m.UntilPromoted = self.Host.Role == spec.Master && !self.Host.Joined
+		serves := plan.Step{Name: "etcd-serves", Do: m.AwaitPromoted}.After(workload.Etcd)
+		steps, served = append(steps, program.After("own-image"), r.memberStep(m).After(imports, workload.Agent, "binary"), serves), []string{serves.Name}
 	}
 	last, imported := workload.Etcd, imports
 	// The bundle may have to be copied, which would slow the node's start.
@@ -64,7 +68,7 @@ func (r *run) steps() []plan.Step {
 	if self.Host.Role != spec.EtcdRole {
 		steps, last, imported, works = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "dns-image", "node"
 		if r.commanded {
-			steps = append(steps, plan.Step{Name: "dns", Do: r.awaitCluster}.After(works))
+			steps = append(steps, plan.Step{Name: "dns", Do: r.awaitCluster}.After(works).After(served...))
 		}
 	}
 	// Upkeep would turn to the network if it started before the bundle is kept.
@@ -232,11 +236,15 @@ func (r *run) ownServiceSteps() (steps []plan.Step) {
 	})
 }
 
-func (r *run) memberStep() plan.Step {
-	done, do := r.Network.Member(&member.Member{
+func (r *run) member() *member.Member {
+	return &member.Member{
 		Self: r.current, Remember: r.remember, Survey: r.survey, Runner: r.project.Workload(workload.Etcd), Veto: r.veto(), Listener: r.listener,
 		Compare: r.commanded && !workload.NewEtcdUnit(r.current(), r.Engines).Former().InCharge(),
-	})
+	}
+}
+
+func (r *run) memberStep(m *member.Member) plan.Step {
+	done, do := r.Network.Member(m)
 	return plan.Step{Name: workload.Etcd, Change: "make this host an etcd member, with its data in " + r.current().Cluster.Etcd.DataDir, Done: done, Do: do}
 }
 
