@@ -41,6 +41,14 @@ func (s *Store) etcd(ctx context.Context, version, goos string) (string, error) 
 	})
 }
 
+// Etcdutl returns a directory with the etcdutl of the default etcd, for Linux. The lab's etcd image lacks it.
+func (s *Store) Etcdutl(ctx context.Context) (string, error) {
+	const module = "go.etcd.io/etcd/etcdutl/v3"
+	return s.goTools(ctx, pinned{
+		folder: "etcdutl", version: images.DefaultEtcd, goos: "linux", modules: []string{module}, programs: []program{{"etcdutl", module}},
+	})
+}
+
 // oldestCoreDNS is the oldest release that builds with the libraries of e2e/parts/coredns. It stands
 // in for those before it.
 const oldestCoreDNS = "v1.13.1"
