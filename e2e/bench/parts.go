@@ -32,6 +32,8 @@ func allParts() []part {
 		{name: "rerun", on: (*bench).rerun, long: true},
 		{name: "proxy", on: (*bench).throughput, long: true},
 
+		{name: "restore", on: (*bench).restores, long: true},
+
 		{name: "outage", on: (*bench).outage, long: true},
 
 		{name: "replace", on: (*bench).replaceMaster, long: true},
@@ -42,6 +44,8 @@ func allParts() []part {
 		{name: "upgrade", run: (*bench).upgrades},
 
 		{name: "bundle", run: (*bench).bundles},
+
+		{name: "snapshot", run: (*bench).snapshots},
 
 		{name: "crowd", run: (*bench).crowds, extra: true},
 	}

@@ -35,28 +35,32 @@ func listens(ctx context.Context, l *lab.Lab, address string) error {
 
 // membersWrite returns once each member has acknowledged a write.
 func membersWrite(ctx context.Context, l *lab.Lab, s side, members []*lab.Host) error {
-	ca, cert, key := s.etcdFiles()
 	return together(ctx, members, func(h *lab.Host, ctx context.Context) error {
 		address := net.JoinHostPort(h.Address(), "2379")
 		if err := until(ctx, "etcd on "+h.Name, pollEvery/4, func() error { return listens(ctx, l, address) }); err != nil {
 			return err
 		}
-		text, err := h.Run(ctx, "cat", cert, key, ca)
+		config, err := etcdTLS(ctx, h, s)
 		if err != nil {
 			return err
 		}
-		pair, err := tls.X509KeyPair([]byte(text), []byte(text))
-		if err != nil {
-			return err
-		}
-		roots := x509.NewCertPool()
-		roots.AppendCertsFromPEM([]byte(text))
-		client := &http.Client{Timeout: time.Second, Transport: &http.Transport{
-			DialContext: l.DialContext, TLSClientConfig: &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: roots},
-		}}
+		client := &http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: l.DialContext, TLSClientConfig: config}}
 		defer client.CloseIdleConnections()
 		return until(ctx, "a write on "+h.Name, pollEvery/4, func() error { return put(ctx, client, address) })
 	})
+}
+
+// etcdTLS lets a client in to the member that s has built on h.
+func etcdTLS(ctx context.Context, h *lab.Host, s side) (*tls.Config, error) {
+	ca, cert, key := s.etcdFiles()
+	text, err := h.Run(ctx, "cat", cert, key, ca)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair([]byte(text), []byte(text))
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(text))
+	return &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: roots}, err
 }
 
 func put(ctx context.Context, client *http.Client, address string) error {
@@ -132,19 +136,11 @@ func (p *probe) serve(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	text, err := master.ReadFile(ctx, "/etc/kubernetes/admin.conf")
+	api, err := adminOf(ctx, p.lab, master)
 	if err != nil {
 		return err
 	}
-	config, err := clientcmd.RESTConfigFromKubeConfig(text)
-	if err != nil {
-		return err
-	}
-	config.Host, config.Dial = "https://"+net.JoinHostPort(master.Address(), "6443"), p.lab.DialContext
-	config.QPS, config.Timeout, config.ContentType = -1, 5*time.Second, "application/vnd.kubernetes.protobuf"
-	if p.api, err = core.NewForConfig(config); err != nil {
-		return err
-	}
+	p.api = api
 	server := pod("server", p.server, "mkdir /tmp/www; echo up >/tmp/www/index.html; httpd -f -p 8080 -h /tmp/www")
 	if err := create(ctx, p.api.Pods(metav1.NamespaceDefault).Create, server); err != nil {
 		return err
@@ -153,6 +149,21 @@ func (p *probe) serve(ctx context.Context) error {
 		ObjectMeta: metav1.ObjectMeta{Name: server.Name},
 		Spec:       corev1.ServiceSpec{Selector: server.Labels, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt32(8080)}}},
 	})
+}
+
+// adminOf returns a client of one master's API server.
+func adminOf(ctx context.Context, l *lab.Lab, master *lab.Host) (*core.CoreV1Client, error) {
+	text, err := master.ReadFile(ctx, "/etc/kubernetes/admin.conf")
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.RESTConfigFromKubeConfig(text)
+	if err != nil {
+		return nil, err
+	}
+	config.Host, config.Dial = "https://"+net.JoinHostPort(master.Address(), "6443"), l.DialContext
+	config.QPS, config.Timeout, config.ContentType = -1, 5*time.Second, "application/vnd.kubernetes.protobuf"
+	return core.NewForConfig(config)
 }
 
 func create[T metav1.Object](ctx context.Context, call func(context.Context, T, metav1.CreateOptions) (T, error), object T) error {

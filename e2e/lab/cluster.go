@@ -55,10 +55,11 @@ type Cluster struct {
 	Name       string   `yaml:"name"`
 	Masters    []Member `yaml:"masters"`
 	Etcd       struct {
-		Hosts   []Member `yaml:"hosts,omitempty"`
-		Version string   `yaml:"version,omitempty"`
-		Run     string   `yaml:"run,omitempty"`
-		DataDir string   `yaml:"dataDir,omitempty"`
+		Hosts     []Member          `yaml:"hosts,omitempty"`
+		Version   string            `yaml:"version,omitempty"`
+		Run       string            `yaml:"run,omitempty"`
+		DataDir   string            `yaml:"dataDir,omitempty"`
+		ExtraArgs map[string]string `yaml:"extraArgs,omitempty"`
 	} `yaml:"etcd,omitempty"`
 	Kubernetes struct {
 		Version       string `yaml:"version"`
