@@ -51,7 +51,7 @@ func (b *bench) restores(ctx context.Context, c *built) error {
 			}
 		}
 	}
-	// The new controller managers wait for the lease of the one in the snapshot to expire.
+	// The new controller managers may wait for the snapshot's lease to expire.
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "restored"}}
 	if err := create(ctx, servers[0].Namespaces().Create, namespace); err != nil {
 		return err

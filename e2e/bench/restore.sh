@@ -1,4 +1,4 @@
-# Saving and restoring a snapshot with etcd's own tools. These functions follow those of manual.sh.
+# Saving and restoring a snapshot with etcd's own tools.
 
 # Takes the CA, certificate and key of a client, and the file to write.
 save() {
@@ -10,8 +10,8 @@ trial_restore() {
 	"$FILES"/etcdutl snapshot restore "$1" --data-dir "$2"
 }
 
-# Takes the snapshot, and a cluster token. The control plane is killed, because an API server that is asked to stop
-# first waits for its clients' watches.
+# Takes the snapshot, and a cluster token. The servers are killed. Asked to stop, an API server would wait for its
+# clients' watches, and etcd's leader for a successor.
 stop_and_restore() {
 	local name id
 	systemctl stop kubelet
@@ -21,6 +21,7 @@ stop_and_restore() {
 		# A container that has exited has no task.
 		ctr --namespace k8s.io tasks kill --signal KILL "$id" || true
 	done
+	systemctl kill --signal KILL etcd
 	systemctl stop etcd
 	while pgrep -x kube-apiserver; do sleep 0.02; done
 	mv /var/lib/etcd-data "/var/lib/etcd-data.before-$2"

@@ -47,7 +47,7 @@ func (b *bench) snapshots(ctx context.Context) error {
 	if err := fill(ctx, l, h, p); err != nil {
 		return fmt.Errorf("fill etcd: %w", err)
 	}
-	return b.inTurns(3*b.longPairs, func(s side, _ int) error {
+	return b.inTurns(2*b.longPairs, func(s side, _ int) error {
 		written := []string{stockSnapshot, stockTrial}
 		t, err := b.clock(ctx, l, func(context.Context, *trial) error { return nil }, func(ctx context.Context, t *trial) error {
 			if s.name() != ours {
