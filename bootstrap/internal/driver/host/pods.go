@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"example.com/bootstrap/bootstrap/internal/driver/engine"
 	"example.com/bootstrap/bootstrap/internal/driver/host/cri"
 )
@@ -50,12 +52,13 @@ func (h *Host) KillSystemContainers(ctx context.Context, names []string) error {
 	if errors.Is(err, cri.ErrOff) {
 		return nil
 	}
+	var kills errgroup.Group
 	for _, c := range containers {
 		if !c.Exited && c.Namespace == "kube-system" && slices.Contains(names, c.Name) {
-			err = errors.Join(err, h.cri().Kill(ctx, c.ID))
+			kills.Go(func() error { return h.cri().Kill(ctx, c.ID) })
 		}
 	}
-	return err
+	return errors.Join(err, kills.Wait())
 }
 
 // RemovePods stops and removes every pod. Stop the kubelet first, or it starts them again. A host

@@ -92,6 +92,15 @@ func (p *Process) Kill(ctx context.Context) error {
 	return nil
 }
 
+// KillIfSlow calls stop, and kills the process if stop takes longer than grace. It takes nil, and then only calls stop.
+func (p *Process) KillIfSlow(ctx context.Context, grace time.Duration, stop func(context.Context) error) error {
+	if p != nil {
+		// If the signal fails, stop takes its usual time.
+		defer time.AfterFunc(grace, func() { _ = p.process.Kill() }).Stop()
+	}
+	return stop(ctx)
+}
+
 // Terminate asks the process to stop, and waits a while for that. It takes nil.
 func (p *Process) Terminate(ctx context.Context) {
 	const grace = 30 * time.Second

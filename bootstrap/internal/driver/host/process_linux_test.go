@@ -2,6 +2,8 @@ package host
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -64,5 +66,24 @@ func TestWhichThreadsAreBusy(t *testing.T) {
 		if busy(states) != want {
 			t.Errorf("busy(%s) is %t", states, !want)
 		}
+	}
+}
+
+func TestOnlyASlowStopEndsInAKill(t *testing.T) {
+	child := exec.CommandContext(t.Context(), "sleep", "3600")
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	p, refused := FindProcess(child.Process.Pid), errors.New("refused")
+	for _, p := range []*Process{nil, p} {
+		if err := p.KillIfSlow(t.Context(), time.Hour, func(context.Context) error { return refused }); !errors.Is(err, refused) {
+			t.Errorf("a stop that fails at once: %v", err)
+		}
+	}
+	if !p.Running() {
+		t.Fatal("it was killed within its grace")
+	}
+	if err := p.KillIfSlow(t.Context(), time.Millisecond, func(context.Context) error { return child.Wait() }); fmt.Sprint(err) != "signal: killed" {
+		t.Errorf("a stop that waits for the process: %v", err)
 	}
 }

@@ -110,13 +110,26 @@ func abandoned(lease *coordinationv1.Lease, hostname string, containers []cri.Co
 // handOverLeases releases the leases that this host's restarted components leave behind, until stop is called.
 func handOverLeases(ctx context.Context, self state.Self) (stop func()) {
 	return meanwhile(ctx, self, 500*time.Millisecond, func(ctx context.Context, api kubernetes.Interface) bool {
-		hostname, err := os.Hostname()
-		if err != nil {
-			return true
-		}
-		if containers, err := runtime(self.Root).Containers(ctx); err == nil {
-			releaseLeases(ctx, api, hostname, containers)
-		}
+		releaseOwnLeases(ctx, api, self.Root)
 		return false
 	})
+}
+
+// ReleaseLeases does the same once, for the leases that a restore has brought back.
+func ReleaseLeases(ctx context.Context, self state.Self) {
+	if !self.Host.Joined {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, silentFor)
+	defer cancel()
+	if api, err := peers.API(self); err == nil {
+		releaseOwnLeases(ctx, api, self.Root)
+	}
+}
+
+func releaseOwnLeases(ctx context.Context, api kubernetes.Interface, root state.Root) {
+	hostname, errName := os.Hostname()
+	if containers, err := runtime(root).Containers(ctx); err == nil && errName == nil {
+		releaseLeases(ctx, api, hostname, containers)
+	}
 }

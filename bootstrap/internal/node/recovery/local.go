@@ -18,6 +18,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/driver/kube/kubeadm"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/peers"
 	"example.com/bootstrap/bootstrap/internal/node/apiserver"
+	"example.com/bootstrap/bootstrap/internal/node/controlplane"
 	"example.com/bootstrap/bootstrap/internal/node/member"
 	"example.com/bootstrap/bootstrap/internal/node/role"
 	"example.com/bootstrap/bootstrap/internal/node/workload"
@@ -26,7 +27,12 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
-const kubelet = "kubelet.service"
+const (
+	kubelet = "kubelet.service"
+	// etcdGrace lets a member that takes no more requests write its database, which it does every 100 ms. After that it
+	// only waits: 1 s for its clients to hang up, and as the leader 7 s for a successor, although the others stop too.
+	etcdGrace = 400 * time.Millisecond
+)
 
 // place stops the member, moves its data aside, and puts what it has staged in its place. Until release, the
 // marker keeps everybody from starting it.
@@ -69,7 +75,13 @@ func vacate(ctx context.Context, self state.Self, marker state.Marker, inc *stat
 		return marker, err
 	}
 	plan.Infof(ctx, "stopping etcd")
-	if err := runner.Stop(ctx); err != nil {
+	// The data of a member that was left out may hold lost writes, so that one stops in its own time.
+	var process *host.Process
+	if inc.HasFounder(self.Host.ID) {
+		// Without its process, it does too.
+		process, _, _ = workload.EtcdProcess(ctx, self)
+	}
+	if err := process.KillIfSlow(ctx, etcdGrace, runner.Stop); err != nil {
 		return marker, err
 	}
 	if err := setAside(ctx, self, marker, inc); err != nil {
@@ -156,5 +168,6 @@ func resume(ctx context.Context, self state.Self, inc *state.Incarnation) error 
 	if server, err := controlPlane(ctx, self); server == nil {
 		return err
 	}
+	controlplane.ReleaseLeases(ctx, self)
 	return env.Machine.Start(ctx, kubelet)
 }
