@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,11 +9,13 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 
 	"example.com/bootstrap/bootstrap/internal/driver/etcd"
 )
@@ -22,8 +25,12 @@ import (
 
 const (
 	// pageBytes is about how much one read takes from a member, and pageKeys the most keys.
-	pageBytes, pageKeys = 1 << 20, 10_000
-	pageFor             = time.Minute
+	pageBytes, pageKeys = 2 << 20, 10_000
+	// samplesPerPage keeps the pages' sizes close to that.
+	samplesPerPage = 8
+	// readers lets a member prepare one page while another is on its way.
+	readers = 2
+	pageFor = time.Minute
 )
 
 var errDiffers = errors.New("it does not hold the data that a majority of the members agree on")
@@ -32,9 +39,9 @@ var errDiffers = errors.New("it does not hold the data that a majority of the me
 type keyDigest struct {
 	seed maphash.Seed
 	sum  uint64
-	// cuts are keys that divide the others into pages. etcd walks all of a range even for a part of it, so reading
-	// on from each page's end would take quadratic time.
-	cuts []string
+	// samples are keys from which the ends of the pages are chosen. etcd walks all of a range even for a part of it,
+	// so reading on from each page's end would take quadratic time.
+	samples []string
 }
 
 func newKeyDigest() *keyDigest { return &keyDigest{seed: maphash.MakeSeed()} }
@@ -46,40 +53,71 @@ func (d *keyDigest) hash(kv *mvccpb.KeyValue) uint64 {
 
 func (d *keyDigest) add(kv *mvccpb.KeyValue) {
 	d.sum += d.hash(kv)
-	// Chance spreads the cuts by size, without all the keys in memory.
-	const perKey = 256
-	if rand.IntN(pageBytes) < perKey+len(kv.Key)+len(kv.Value) {
-		d.cuts = append(d.cuts, string(kv.Key))
+	// Chance spreads the samples by size, without all the keys in memory.
+	const perKey, step = 256, pageBytes / samplesPerPage
+	for range (perKey + len(kv.Key) + len(kv.Value) + rand.IntN(step)) / step {
+		d.samples = append(d.samples, string(kv.Key))
 	}
 }
 
-// sumAt is the sum of what the client's one member serves at a revision.
-func (d *keyDigest) sumAt(ctx context.Context, c *etcd.Client, revision int64) (sum uint64, err error) {
-	// To etcd this is the first key, and as a range's end it means no end.
-	const edge = "\x00"
-	from := edge
-	for _, end := range append(slices.DeleteFunc(slices.Sorted(slices.Values(d.cuts)), func(cut string) bool { return cut == edge }), edge) {
-		for more := true; more; {
-			bound, cancel := context.WithTimeout(ctx, pageFor)
-			page, err := c.Get(bound, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(pageKeys))
-			if cancel(); err != nil {
-				return 0, err
-			}
-			for _, kv := range page.Kvs {
-				sum += d.hash(kv)
-			}
-			if more = page.More && len(page.Kvs) > 0; more {
-				// A member with a damaged key could otherwise send this back, for ever.
-				next := string(page.Kvs[len(page.Kvs)-1].Key) + edge
-				if next <= from {
-					return 0, errDiffers
-				}
-				from = next
-			}
+// To etcd edge is the first key, and as a range's end it means no end.
+const edge = "\x00"
+
+// bounds divides all keys into pages, each from one bound to the next.
+func (d *keyDigest) bounds() []string {
+	bounds := []string{edge}
+	for i, key := range slices.Sorted(slices.Values(d.samples)) {
+		if (i+1)%samplesPerPage == 0 && key != bounds[len(bounds)-1] {
+			bounds = append(bounds, key)
 		}
-		from = end
 	}
-	return sum, nil
+	return append(bounds, edge)
+}
+
+// sumAt is the sum of what the client's one member serves at a revision.
+func (d *keyDigest) sumAt(ctx context.Context, c *etcd.Client, revision int64) (uint64, error) {
+	var sum atomic.Uint64
+	bounds := d.bounds()
+	group, ctx := errgroup.WithContext(ctx)
+	for reader := range readers {
+		group.Go(func() error {
+			var buffer etcd.Buffer
+			for i := reader; i+1 < len(bounds); i += readers {
+				request := &etcdserverpb.RangeRequest{Key: []byte(bounds[i]), RangeEnd: []byte(bounds[i+1]), Revision: revision, Limit: pageKeys}
+				part, err := d.sumOf(ctx, c, request, &buffer)
+				if err != nil {
+					return err
+				}
+				sum.Add(part)
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	return sum.Load(), err
+}
+
+// sumOf is the sum of one range.
+func (d *keyDigest) sumOf(ctx context.Context, c *etcd.Client, request *etcdserverpb.RangeRequest, buffer *etcd.Buffer) (sum uint64, err error) {
+	for {
+		bound, cancel := context.WithTimeout(ctx, pageFor)
+		kvs, more, err := c.Page(bound, request, buffer)
+		if cancel(); err != nil {
+			return 0, err
+		}
+		for _, kv := range kvs {
+			sum += d.hash(kv)
+		}
+		if !more || len(kvs) == 0 {
+			return sum, nil
+		}
+		// A member with a damaged key could otherwise send this back, for ever.
+		next := slices.Concat(kvs[len(kvs)-1].Key, []byte(edge))
+		if bytes.Compare(next, request.Key) <= 0 {
+			return 0, errDiffers
+		}
+		request.Key = next
+	}
 }
 
 // confirm returns nil as soon as a majority serve these keys at the revision.

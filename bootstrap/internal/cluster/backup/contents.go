@@ -42,10 +42,22 @@ type Contents struct {
 	example string
 }
 
-// Examine verifies a snapshot by a restore in the folder scratch, and tries the keys on all that is encrypted.
-func Examine(ctx context.Context, o Opened, scratch string, keys Keys) (c Contents, err error) {
+// Examine is Read, and then a trial restore in the folder scratch.
+func Examine(ctx context.Context, o Opened, scratch string, keys Keys) (Contents, error) {
+	c, err := Read(ctx, o, keys)
+	if err != nil {
+		return c, err
+	}
+	if err := snapshot.Rehearse(ctx, o.Path, scratch, c.Info); err != nil {
+		return c, fmt.Errorf("%s: %w", o.Name, err)
+	}
+	return c, nil
+}
+
+// Read checks all of a snapshot, and tries the keys on all that is encrypted.
+func Read(ctx context.Context, o Opened, keys Keys) (c Contents, err error) {
 	const configMaps = "/registry/configmaps/"
-	c.Info, err = snapshot.Verify(ctx, o.Path, scratch, func(kv *mvccpb.KeyValue) {
+	c.Info, err = snapshot.Inspect(ctx, o.Path, func(kv *mvccpb.KeyValue) {
 		key, value := string(kv.Key), kv.Value
 		switch key {
 		case cluster.RecordKey:
@@ -56,7 +68,7 @@ func Examine(ctx context.Context, o Opened, scratch string, keys Keys) (c Conten
 		case configMaps + roster.Namespace + "/" + roster.Name:
 			c.HasRoster = !roster.IsPending(value)
 		case configMaps + "kube-system/kube-root-ca.crt", configMaps + "kube-system/extension-apiserver-authentication":
-			c.authorities = append(c.authorities, value)
+			c.authorities = append(c.authorities, bytes.Clone(value))
 		}
 		c.HasKubernetes = c.HasKubernetes || strings.HasPrefix(key, "/registry/") || strings.HasSuffix(key, "/namespaces/kube-system")
 		// The form is k8s:enc:PROVIDER:VERSION:NAME:DATA.

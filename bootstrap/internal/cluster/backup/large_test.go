@@ -27,15 +27,18 @@ import (
 	"example.com/bootstrap/images"
 )
 
-const (
-	largeSize = 2 << 30
-	// memoryBound is a sixteenth of that.
-	memoryBound = 128 << 20
-)
+// memoryBound is a sixteenth of the largest database.
+const memoryBound = 128 << 20
 
-// BenchmarkLargeDatabase takes 2 GiB from a real etcd to a real store, and back into an etcd, all on loopback.
-// It needs 12 GiB of disk.
+// BenchmarkLargeDatabase shows how time and memory grow with a database. It takes each from a real etcd to a real
+// store, and back into an etcd, all on loopback. The largest needs 12 GiB of disk.
 func BenchmarkLargeDatabase(b *testing.B) {
+	for _, mib := range []int64{64, 512, 2048} {
+		b.Run(fmt.Sprint(mib, "MiB"), func(b *testing.B) { throughStore(b, mib<<20) })
+	}
+}
+
+func throughStore(b *testing.B, size int64) {
 	ctx, cancel := context.WithTimeout(b.Context(), 30*time.Minute)
 	defer cancel()
 	programs, dir := must(parts.Open(b.Logf)), b.TempDir()
@@ -55,7 +58,7 @@ func BenchmarkLargeDatabase(b *testing.B) {
 	client := must(etcd.Dial(nil, clientURL))
 	defer client.Close()
 	must(0, plan.Wait(ctx, "etcd", client.Healthy))
-	keys := fillUp(ctx, client)
+	keys := fillUp(ctx, client, size)
 
 	var saved *Saved
 	measure(b, "save", func() { saved = must(Save(ctx, self)) })
@@ -65,11 +68,11 @@ func BenchmarkLargeDatabase(b *testing.B) {
 		key, work := must(ParseRecoveryKey([]byte(recoveryKey))), b.TempDir()
 		opened := must(must(must(StoreOf(self)).Catalog(ctx, key)).Open(ctx, self, Latest, key, work))
 		must(Examine(ctx, opened, work, nil))
-		must(0, snapshot.Restore(opened.Path, dir+"/second", snapshot.Target{Name: "m", PeerURL: peerURL, InitialCluster: "m=" + peerURL, Token: "t", Revision: 1e9}))
+		must(0, snapshot.Restore(ctx, opened.Path, dir+"/second", snapshot.Target{Name: "m", PeerURL: peerURL, InitialCluster: "m=" + peerURL, Token: "t", Revision: 1e9}))
 	})
 	startEtcd(dir + "/second")
 	must(0, plan.Wait(ctx, "the restored etcd", client.Healthy))
-	if found := must(client.Get(ctx, "/large/", clientv3.WithPrefix(), clientv3.WithCountOnly())).Count; found != keys || saved.Size < largeSize {
+	if found := must(client.Get(ctx, "/large/", clientv3.WithPrefix(), clientv3.WithCountOnly())).Count; found != keys || saved.Size < size {
 		b.Fatalf("%d keys of %d came back, from %d bytes", found, keys, saved.Size)
 	}
 	b.ReportMetric(float64(keys), "keys")
@@ -93,8 +96,8 @@ func start(b testing.TB, env []string, program string, args ...string) (stop fun
 }
 
 // fillUp writes values of a Pod's size, half of each random.
-func fillUp(ctx context.Context, client *etcd.Client) (keys int64) {
-	for value := make([]byte, 7000); must(client.Describe(ctx)).Size < largeSize; {
+func fillUp(ctx context.Context, client *etcd.Client, size int64) (keys int64) {
+	for value := make([]byte, 7000); must(client.Describe(ctx)).Size < size; {
 		var puts []clientv3.Op
 		for range 128 {
 			must(rand.Read(value[:len(value)/2]))

@@ -152,9 +152,8 @@ func (v voters) downloadFrom(ctx context.Context, endpoint, file string, save st
 	} else if info.Revision < v.reached {
 		return info, fmt.Errorf("%w: its last revision is %d, and they have reached %d", errDiffers, info.Revision, v.reached)
 	}
-	// This comes before the trial restore, to be ahead of the next compaction.
-	if err := v.confirm(ctx, keys, info.Revision); err != nil {
-		return info, err
-	}
-	return info, snapshot.Rehearse(ctx, file, filepath.Dir(file), info)
+	// The trial restore mostly waits for the disk, and the comparison for the members.
+	rehearsed := make(chan error)
+	go func() { rehearsed <- snapshot.Rehearse(ctx, file, filepath.Dir(file), info) }()
+	return info, cmp.Or(v.confirm(ctx, keys, info.Revision), <-rehearsed)
 }

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -93,8 +94,8 @@ func holdsTheMajoritysData(t *testing.T, program string) {
 	}
 	must(client.Put(ctx, "/probe", "the true value"))
 	// These take several pages to compare.
-	for n := range 12 {
-		must(client.Put(ctx, fmt.Sprint("/large/", n), strings.Repeat("x", 700<<10)))
+	for n := range 26 {
+		must(client.Put(ctx, fmt.Sprint("/large/", n), strings.Repeat("x", 300<<10)))
 	}
 	last := must(client.Delete(ctx, "/large/3")).Header.Revision
 	must(client.Compact(ctx, last, clientv3.WithCompactPhysical()))
@@ -103,6 +104,13 @@ func holdsTheMajoritysData(t *testing.T, program string) {
 	keys := newKeyDigest()
 	must(0, client.SaveSnapshot(ctx, file))
 	info := must(snapshot.Inspect(ctx, file, keys.add))
+	if pages := len(keys.bounds()) - 1; pages <= readers {
+		t.Errorf("it is compared in only %d pages", pages)
+	}
+	var whole etcd.Buffer
+	if sum := must(keys.sumOf(ctx, client, &etcdserverpb.RangeRequest{Key: []byte(edge), RangeEnd: []byte(edge), Limit: 3}, &whole)); sum != keys.sum {
+		t.Error("a range with more keys than one read takes has another sum")
+	}
 	must(client.Put(ctx, "/large/4", "later"))
 	last = must(client.Delete(ctx, "/large/5")).Header.Revision
 	if err := v.confirm(ctx, keys, info.Revision); err != nil {

@@ -198,7 +198,7 @@ func TestBackupsOfTheFirstRelease(t *testing.T) {
 	opened := must(must(must(StoreOf(self)).Catalog(t.Context(), key)).Open(t.Context(), state.Self{}, Latest, key, t.TempDir()))
 	const peer = "https://192.0.2.1:2380"
 	data := filepath.Join(t.TempDir(), "data")
-	must(0, snapshot.Restore(opened.Path, data, snapshot.Target{Name: "m", PeerURL: peer, InitialCluster: "m=" + peer, Token: "t", Revision: 100}))
+	must(0, snapshot.Restore(t.Context(), opened.Path, data, snapshot.Target{Name: "m", PeerURL: peer, InitialCluster: "m=" + peer, Token: "t", Revision: 100}))
 	if restored := snapshottest.Open(t, snapshot.Database(data)); opened.Name+archiveSuffix != objects[2] || restored.KV.Rev() != 100 {
 		t.Errorf("without a cluster, latest is %s, and restores to revision %d", opened.Name, restored.KV.Rev())
 	}

@@ -50,9 +50,16 @@ func (r *run) open(ctx context.Context) (o backup.Opened, c backup.Contents, err
 	if err != nil {
 		return o, c, err
 	}
-	plan.Infof(ctx, "verifying %s by a trial restore", o.Name)
+	// The members restore it before anything stops, so only a dry run needs a trial restore.
+	if r.opts.DryRun {
+		plan.Infof(ctx, "verifying %s by a trial restore", o.Name)
+		c, err = backup.Examine(ctx, o, work, keys)
+	} else {
+		plan.Infof(ctx, "verifying %s", o.Name)
+		c, err = backup.Read(ctx, o, keys)
+	}
 	// A member's own data is what the cluster ran on until now.
-	if c, err = backup.Examine(ctx, o, work, keys); err != nil || r.opts.FromMember != 0 {
+	if err != nil || r.opts.FromMember != 0 {
 		return o, c, err
 	}
 	if err := admit(r.self, c); err != nil {

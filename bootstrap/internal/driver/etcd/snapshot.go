@@ -1,12 +1,10 @@
 package etcd
 
 import (
-	"bytes"
+	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"os"
 	"path/filepath"
@@ -21,8 +19,8 @@ import (
 // ErrDamagedSnapshot is the error of a snapshot whose content does not match the hash at its end.
 var ErrDamagedSnapshot = errors.New("the snapshot is cut off or damaged: it does not match its hash")
 
-// SaveSnapshot streams the database of the client's one endpoint to path, as etcdctl saves it. The file
-// appears only once it has matched the hash that etcd sends. It works from etcd 3.2, and only ctx bounds it.
+// SaveSnapshot streams the database of the client's one endpoint to path, as etcdctl saves it. It works from
+// etcd 3.2, and only ctx bounds it. The hash that etcd sends ends the file, and is checked by whoever reads that.
 func (c *Client) SaveSnapshot(ctx context.Context, path string) error {
 	status, err := c.Describe(ctx)
 	if err != nil {
@@ -33,14 +31,25 @@ func (c *Client) SaveSnapshot(ctx context.Context, path string) error {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Snapshot(ctx, &etcdserverpb.SnapshotRequest{})
+	stream, err := etcdserverpb.NewMaintenanceClient(c.ActiveConnection()).Snapshot(ctx, &etcdserverpb.SnapshotRequest{}, new(Buffer).use())
 	if err != nil {
 		return fmt.Errorf("ask for a snapshot: %w", err)
 	}
-	return atomicfile.Copy(path, &verified{sum: sha256.New(), next: func() ([]byte, error) {
-		resp, err := stream.Recv()
-		return resp.GetBlob(), err
-	}}, 0o600)
+	return atomicfile.Fill(path, 0o600, func(file io.Writer) error {
+		// etcd sends 32 KiB at a time, and the kernel takes larger writes with less work.
+		w := bufio.NewWriterSize(file, 256<<10)
+		for {
+			resp, err := stream.Recv()
+			if errors.Is(err, io.EOF) {
+				return w.Flush()
+			} else if err != nil {
+				return err
+			}
+			if _, err := w.Write(resp.Blob); err != nil {
+				return err
+			}
+		}
+	})
 }
 
 // CheckRoom keeps a snapshot from filling a disk that etcd may be on too.
@@ -58,32 +67,4 @@ func CheckRoom(dir string, size int64) error {
 		return fault.New(fmt.Sprintf("%s has %d MiB free, and a snapshot needs %d", dir, free>>20, (size+spare)>>20), "free some disk space there")
 	}
 	return nil
-}
-
-// verified passes a snapshot's chunks on, and fails at the end unless the last bytes are the hash of the rest.
-type verified struct {
-	next func() ([]byte, error)
-	sum  hash.Hash
-	// unread is what is left of the last chunk, and tail the end of the stream, which is not hashed yet.
-	unread, tail []byte
-	hashed       int
-}
-
-func (v *verified) Read(p []byte) (int, error) {
-	for len(v.unread) == 0 {
-		chunk, err := v.next()
-		if errors.Is(err, io.EOF) && (v.hashed == 0 || !bytes.Equal(v.tail, v.sum.Sum(nil))) {
-			return 0, ErrDamagedSnapshot
-		} else if err != nil {
-			return 0, err
-		}
-		v.unread, v.tail = chunk, append(v.tail, chunk...)
-		if n := len(v.tail) - sha256.Size; n > 0 {
-			_, _ = v.sum.Write(v.tail[:n]) // A hash takes all.
-			v.tail, v.hashed = v.tail[n:], v.hashed+n
-		}
-	}
-	n := copy(p, v.unread)
-	v.unread = v.unread[n:]
-	return n, nil
 }

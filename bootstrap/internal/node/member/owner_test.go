@@ -45,7 +45,7 @@ func TestAMarkerIsMadeAgainOnlyForProvedData(t *testing.T) {
 	} {
 		self := state.Self{Root: state.Root(t.TempDir()), Host: state.Host{Role: spec.Master, ID: 1}, Cluster: c, Secrets: secrets}
 		target := snapshot.Target{Name: tc.member.MemberName(), PeerURL: tc.member.PeerURL(), InitialCluster: strings.Join(initial, ","), Token: tc.of.ID}
-		if err := snapshot.Restore(snapshottest.Of(t, "key", "value"), dataDir(self), target); err != nil {
+		if err := snapshot.Restore(t.Context(), snapshottest.Of(t, "key", "value"), dataDir(self), target); err != nil {
 			t.Fatal(err)
 		}
 		marker, err := RecoverMarker(t.Context(), self, nil, ours)

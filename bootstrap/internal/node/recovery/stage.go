@@ -131,7 +131,7 @@ func Stage(ctx context.Context, self state.Self, order restore.Order) (err error
 		return errors.Join(err, errors.New("the snapshot is not the one that was verified"))
 	}
 	restored := filepath.Join(partial, "data")
-	if err := snapshot.Restore(file, restored, target); err != nil {
+	if err := snapshot.Restore(ctx, file, restored, target); err != nil {
 		return err
 	}
 	// A file is synced the same way as a folder.

@@ -62,14 +62,14 @@ func openEveryWay(t *testing.T, data []byte) (verified, restored error) {
 		t.Errorf("%d bytes took %d of memory", len(data), after.TotalAlloc-before.TotalAlloc)
 	}
 	const peer = "https://192.0.2.1:2380"
-	return verified, Restore(dir+"/snapshot.db", dir+"/restored", Target{Name: "m", PeerURL: peer, InitialCluster: "m=" + peer, Token: "t", Revision: 1 << 30})
+	return verified, Restore(t.Context(), dir+"/snapshot.db", dir+"/restored", Target{Name: "m", PeerURL: peer, InitialCluster: "m=" + peer, Token: "t", Revision: 1 << 30})
 }
 
 func TestEachKindOfDamageIsNamed(t *testing.T) {
 	good := etcd32()
 	h := must(lastCommit(bytes.NewReader(good)))
-	d := &database{h, bytes.NewReader(good), make([]byte, h.Pages)}
-	branch := must(d.page(native.Uint64(must(d.buckets())["key"])))
+	d := &database{header: h, file: bytes.NewReader(good), claimed: make([]byte, h.Pages)}
+	branch := must(d.page(native.Uint64(must(d.buckets())["key"]), nil))
 	at := func(id uint64) int { return int(id) * int(h.PageSize) }
 	root, branchAt, leaf := at(h.Root), at(branch.id()), at(branch.child(0))
 	lastChild := branchAt + pageHeader + (branch.count()-1)*element + 8

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 
 	"example.com/bootstrap/bootstrap/fault"
 )
@@ -22,6 +23,8 @@ type database struct {
 	file io.ReaderAt
 	// claimed has a bit for each page that has been met.
 	claimed []byte
+	// buffers has, for each depth, the page that a walk is in.
+	buffers [maxDepth + 2]page
 }
 
 // ErrChanged says that etcd wrote to a database while it was read.
@@ -46,7 +49,7 @@ func view(path string, read func(*database) error) error {
 	} else if size < before.size() {
 		failure = fault.WithHint(fmt.Errorf("it is cut off: its database has %d bytes, and the file %d", before.size(), size), "use another copy of it, or an earlier snapshot")
 	} else {
-		failure = read(&database{before, f, make([]byte, before.Pages/8+1)})
+		failure = read(&database{header: before, file: f, claimed: make([]byte, before.Pages/8+1)})
 	}
 	if after, err := lastCommit(f); err != nil || after != before {
 		return errors.Join(err, ErrChanged)
@@ -85,17 +88,17 @@ func (d *database) grow(p page, id uint64, size int64) (page, error) {
 	if size <= have {
 		return p, nil
 	}
-	p = append(p, make([]byte, size-have)...)
+	p = slices.Grow(p, int(size-have))[:size]
 	_, err := d.file.ReadAt(p[have:], int64(id)*int64(d.PageSize)+have)
 	return p, err
 }
 
-// begin reads the start of a page, and claims all that it spans.
-func (d *database) begin(id uint64) (p page, room int64, err error) {
+// begin reads the start of a page over buffer, and claims all that it spans.
+func (d *database) begin(id uint64, buffer page) (p page, room int64, err error) {
 	if err := d.claim(id, 1); err != nil {
 		return nil, 0, err
 	}
-	if p, err = d.grow(nil, id, int64(d.PageSize)); err != nil {
+	if p, err = d.grow(buffer[:0], id, int64(d.PageSize)); err != nil {
 		return nil, 0, err
 	}
 	if p.id() != id {
@@ -107,8 +110,8 @@ func (d *database) begin(id uint64) (p page, room int64, err error) {
 	return p, int64(p.spans()) * int64(d.PageSize), err
 }
 
-func (d *database) page(id uint64) (page, error) {
-	p, room, err := d.begin(id)
+func (d *database) page(id uint64, buffer page) (page, error) {
+	p, room, err := d.begin(id, buffer)
 	if err == nil {
 		p, err = d.grow(p, id, min(room, p.tableEnd()))
 	}
@@ -128,7 +131,7 @@ type bucket []byte
 // errEnough ends a walk early.
 var errEnough = errors.New("enough")
 
-// walk shows a bucket's entries from the last to the first. The bytes are visit's to keep.
+// walk shows a bucket's entries from the last to the first. The bytes are overwritten after visit returns.
 func (d *database) walk(b bucket, visit func(key, value []byte) error) (err error) {
 	switch {
 	case b == nil:
@@ -160,10 +163,11 @@ type span struct {
 }
 
 func (d *database) descend(id uint64, s span, visit func(key, value []byte) error) error {
-	p, err := d.page(id)
+	p, err := d.page(id, d.buffers[s.depth])
 	if err != nil {
 		return err
 	}
+	d.buffers[s.depth] = p
 	return d.within(p, s, visit)
 }
 
@@ -199,7 +203,7 @@ func (d *database) buckets() (map[string]bucket, error) {
 	const most = 1024
 	all := map[string]bucket{}
 	return all, d.descend(d.Root, span{flags: 1}, func(name, value []byte) error {
-		if all[string(name)] = value; len(all) > most {
+		if all[string(name)] = bytes.Clone(value); len(all) > most {
 			return errNoDatabase
 		}
 		return nil
@@ -211,7 +215,7 @@ func (d *database) checkFreelist() error {
 	if d.Freelist == noFreelist {
 		return nil
 	}
-	p, room, err := d.begin(d.Freelist)
+	p, room, err := d.begin(d.Freelist, nil)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"io"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"golang.org/x/sync/errgroup"
 
 	"example.com/bootstrap/bootstrap/fault"
 	"example.com/bootstrap/bootstrap/internal/driver/etcd"
@@ -28,7 +29,7 @@ type Info struct {
 	Digest string `json:"digest"`
 }
 
-// Visit is shown each key that exists, as etcd would serve it. The record is its own to keep.
+// Visit is shown each key that exists, as etcd would serve it. The record and its bytes are overwritten after it returns.
 type Visit func(*mvccpb.KeyValue)
 
 // ErrNoHash is the error of a database that does not end in a hash.
@@ -39,13 +40,23 @@ var errNoDatabase = fault.New("it is not an etcd snapshot", "give a file that `b
 // A database is a whole number of sectors, which is how etcd tells that a hash follows it.
 const sector = 512
 
-// Inspect checks a snapshot's hash and the structure of its database, and reads every key.
+// Inspect checks a snapshot's hash and the structure of its database, and reads every key. After an error, what
+// visit was shown means nothing.
 func Inspect(ctx context.Context, path string, visit Visit) (info Info, err error) {
-	size, digest, err := CheckHash(ctx, path)
-	if err != nil {
+	// The scan is safe on any bytes, so it does not wait for the hash.
+	var (
+		hashing errgroup.Group
+		size    int64
+		digest  string
+	)
+	hashing.Go(func() (err error) {
+		size, digest, err = CheckHash(ctx, path)
+		return err
+	})
+	found, err := scan(ctx, path, visit)
+	if err := hashing.Wait(); err != nil {
 		return info, err
 	}
-	found, err := scan(ctx, path, visit)
 	if err == nil && found.Size > size-sha256.Size {
 		err = etcd.ErrDamagedSnapshot
 	}

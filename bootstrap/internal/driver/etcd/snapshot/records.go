@@ -10,6 +10,8 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"example.com/bootstrap/bootstrap/internal/driver/etcd"
 )
 
 const (
@@ -95,7 +97,7 @@ func scan(ctx context.Context, path string, visit Visit) (s scanned, err error) 
 
 // readKeys goes from the newest revision back, so the first that it meets of a key is the one that counts.
 func (s *scanned) readKeys(ctx context.Context, d *database, b bucket, visit Visit) error {
-	seed, seen := maphash.MakeSeed(), map[uint64]struct{}{}
+	seed, seen, kv := maphash.MakeSeed(), map[uint64]struct{}{}, new(mvccpb.KeyValue)
 	return d.walk(b, func(at, record []byte) error {
 		revision, err := revisionOf(at)
 		if err != nil {
@@ -106,8 +108,9 @@ func (s *scanned) readKeys(ctx context.Context, d *database, b bucket, visit Vis
 		if len(record) == 0 {
 			return nil
 		}
-		kv, put := new(mvccpb.KeyValue), len(at) == revisionKeySize
-		if proto.Unmarshal(record, kv) != nil || len(kv.Key) == 0 || put && kv.ModRevision != revision {
+		kv.Reset()
+		put := len(at) == revisionKeySize
+		if etcd.DecodeKeyValue(record, kv) != nil || len(kv.Key) == 0 || put && kv.ModRevision != revision {
 			return damaged("the record of revision %d is not valid", revision)
 		}
 		id := maphash.Bytes(seed, kv.Key)

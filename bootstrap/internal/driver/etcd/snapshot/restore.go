@@ -31,16 +31,23 @@ type Target struct {
 func Database(dataDir string) string { return filepath.Join(dataDir, etcd.MemberDir, "snap", "db") }
 
 // Restore makes dataDir, which must not exist, a member's data directory.
-func Restore(path, dataDir string, t Target) error {
-	found, err := scan(context.Background(), path, func(*mvccpb.KeyValue) {})
+func Restore(ctx context.Context, path, dataDir string, t Target) error {
+	found, err := scan(ctx, path, func(*mvccpb.KeyValue) {})
 	if err != nil {
 		return err
 	}
-	return restore(path, dataDir, t, uint64(max(0, t.Revision-found.last)))
+	bump := max(0, t.Revision-found.last)
+	found.Revision = max(found.Revision, t.Revision)
+	return restore(ctx, found.Info, etcdutl.RestoreConfig{
+		SnapshotPath: path, OutputDataDir: dataDir, Name: t.Name, PeerURLs: []string{t.PeerURL},
+		InitialCluster: t.InitialCluster, InitialClusterToken: t.Token, RevisionBump: uint64(bump), MarkCompacted: bump > 0,
+	})
 }
 
-// restore hands etcd's library a database that has been scanned. It must never see a damaged one.
-func restore(path, dataDir string, t Target, bump uint64) (err error) {
+// restore hands etcd's library a database that has been scanned, and reads the result back. The library must never
+// see a damaged one.
+func restore(ctx context.Context, want Info, config etcdutl.RestoreConfig) (err error) {
+	path, dataDir := config.SnapshotPath, config.OutputDataDir
 	stat, err := os.Stat(path)
 	if err != nil {
 		return err
@@ -59,10 +66,14 @@ func restore(path, dataDir string, t Target, bump uint64) (err error) {
 			err = errors.Join(fmt.Errorf("restore to %s: %w", dataDir, err), os.RemoveAll(dataDir))
 		}
 	}()
-	return etcdutl.NewV3(zap.New(core, zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
-		SnapshotPath: path, OutputDataDir: dataDir, Name: t.Name, PeerURLs: []string{t.PeerURL},
-		InitialCluster: t.InitialCluster, InitialClusterToken: t.Token, RevisionBump: bump, MarkCompacted: bump > 0,
-	})
+	if err := etcdutl.NewV3(zap.New(core, zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(config); err != nil {
+		return err
+	}
+	restored, err := scan(ctx, Database(dataDir), func(*mvccpb.KeyValue) {})
+	if err == nil && (restored.Revision != want.Revision || restored.Keys != want.Keys) {
+		err = fmt.Errorf("it should have %d keys at revision %d, and has %d at %d", want.Keys, want.Revision, restored.Keys, restored.Revision)
+	}
+	return err
 }
 
 // Verify is Inspect, and then Rehearse.
@@ -75,7 +86,7 @@ func Verify(ctx context.Context, path, scratch string, visit Visit) (Info, error
 }
 
 // Rehearse restores a snapshot to a new folder in scratch, reads its keys back, and leaves nothing there. info is what
-// Inspect has returned for it.
+// Inspect has returned for it, so its hash has been checked.
 func Rehearse(ctx context.Context, path, scratch string, info Info) (err error) {
 	dir, err := os.MkdirTemp(scratch, ".verify")
 	if err != nil {
@@ -84,13 +95,8 @@ func Rehearse(ctx context.Context, path, scratch string, info Info) (err error) 
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	// Nothing listens on this URL or dials it.
 	const peer = "https://127.0.0.1:2380"
-	dataDir := filepath.Join(dir, "data")
-	if err := restore(path, dataDir, Target{Name: "trial", PeerURL: peer, InitialCluster: "trial=" + peer, Token: "trial"}, 0); err != nil {
-		return err
-	}
-	restored, err := scan(ctx, Database(dataDir), func(*mvccpb.KeyValue) {})
-	if err == nil && (restored.Revision != info.Revision || restored.Keys != info.Keys) {
-		err = fmt.Errorf("it holds %d keys at revision %d, and its restore %d at %d", info.Keys, info.Revision, restored.Keys, restored.Revision)
-	}
-	return err
+	return restore(ctx, info, etcdutl.RestoreConfig{
+		SnapshotPath: path, OutputDataDir: filepath.Join(dir, "data"), SkipHashCheck: true,
+		Name: "trial", PeerURLs: []string{peer}, InitialCluster: "trial=" + peer, InitialClusterToken: "trial",
+	})
 }

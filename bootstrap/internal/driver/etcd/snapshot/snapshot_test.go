@@ -86,7 +86,7 @@ func TestRestoreStartsAtTheRevisionAndCompactsAllBefore(t *testing.T) {
 	for name, path := range map[string]string{"keys": snapshottest.Of(t, "a", "1", "b", "2"), "empty": snapshottest.Of(t)} {
 		const peer, revision = "https://192.0.2.1:2380", 1_000_000_007
 		dir := filepath.Join(t.TempDir(), "data")
-		must(0, Restore(path, dir, Target{Name: "m", PeerURL: peer, InitialCluster: "m=" + peer + ",n=https://192.0.2.2:2380", Token: "t", Revision: revision}))
+		must(0, Restore(t.Context(), path, dir, Target{Name: "m", PeerURL: peer, InitialCluster: "m=" + peer + ",n=https://192.0.2.2:2380", Token: "t", Revision: revision}))
 		if members := must(ClientURLs(dir)); len(members) != 2 || !must(etcd.HasData(dir)) {
 			t.Errorf("%s: the members are %v", name, members)
 		}
