@@ -9,7 +9,7 @@ import (
 
 // layers lists the path prefixes from the bottom up. A package imports only its own layer and those before it.
 var layers = [][]string{
-	{"bootstrap/fault", "bootstrap/atomicfile", "bootstrap/handover", "cmd/bootstrap-policy", "images", "manifests"},
+	{"bootstrap/fault", "bootstrap/atomicfile", "bootstrap/early", "bootstrap/handover", "cmd/bootstrap-policy", "images", "manifests"},
 	{"bootstrap/internal/spec", "bootstrap/internal/pki", "bootstrap/internal/state", "bootstrap/internal/plan"},
 	{"bootstrap/internal/driver"},
 	{"bootstrap/internal/network"},

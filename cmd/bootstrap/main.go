@@ -8,8 +8,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	// The image has no CA store of its own.
-	_ "golang.org/x/crypto/x509roots/fallback"
+	// It must be set up before the libraries initialize.
+	_ "example.com/bootstrap/bootstrap/early"
 )
 
 // version is stamped by the build.

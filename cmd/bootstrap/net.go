@@ -14,6 +14,7 @@ func netCommand() command {
 		details: "The DaemonSet bootstrap-net runs this on every node.",
 		example: "bootstrap net --pod-subnet 10.244.0.0/16 --host-addresses 10.0.0.11",
 		hidden:  true,
+		private: true,
 		setup: func(c *call) action {
 			var opts bootstrap.NetOptions
 			c.flags.StringVar(&opts.PodSubnet, "pod-subnet", "", "the cluster's pod `RANGE`, or one of each family with a comma between")

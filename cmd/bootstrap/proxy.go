@@ -15,6 +15,7 @@ func proxyCommand() command {
 		details: "Every node runs this as a container, which its role command starts.",
 		example: "bootstrap proxy --config proxy.json --state state.json",
 		hidden:  true,
+		private: true,
 		setup: func(c *call) action {
 			var opts bootstrap.ProxyOptions
 			c.flags.StringVar(&opts.ConfigPath, "config", "", "the configuration `FILE`, read again when it changes")

@@ -34,6 +34,8 @@ type command struct {
 	onHost bool
 	// hidden commands are the ones that users don't type.
 	hidden bool
+	// private commands connect only to servers that the cluster's own CAs vouch for.
+	private bool
 	// setup declares the flags and returns the action that reads them.
 	setup func(*call) action
 }
@@ -83,6 +85,7 @@ func exitCode(err error, stderr io.Writer) int {
 func perform(ctx context.Context, c *call) error {
 	// An empty name, as from a variable that is not set, must not run the command on this host.
 	if c.flags.Changed("kubeconfig") {
+		trustPublicCAs()
 		return c.send(ctx)
 	}
 	c.progress.repeats = c.command.hidden
@@ -90,6 +93,9 @@ func perform(ctx context.Context, c *call) error {
 		if err := c.enterHost(ctx); err != nil {
 			return err
 		}
+	}
+	if !c.command.private {
+		trustPublicCAs()
 	}
 	if c.timeout > 0 {
 		var cancel context.CancelFunc

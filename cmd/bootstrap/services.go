@@ -38,7 +38,7 @@ func bootCommand() command {
 
 func etcdStartCommand() command {
 	return command{
-		name: "etcd-start", args: "COMMAND...", hidden: true,
+		name: "etcd-start", args: "COMMAND...", hidden: true, private: true,
 		summary: "Start etcd, if the member has its data or may start without",
 		example: "bootstrap etcd-start -- /usr/local/bin/etcd --data-dir=/var/lib/bootstrap/etcd",
 		setup: func(c *call) action {
@@ -49,7 +49,7 @@ func etcdStartCommand() command {
 
 func hostExecCommand() command {
 	return command{
-		name: "host-exec", args: "COMMAND...", hidden: true,
+		name: "host-exec", args: "COMMAND...", hidden: true, private: true,
 		summary: "Run a program of the host from a privileged container",
 		example: "bootstrap host-exec -- kubeadm version",
 		setup: func(c *call) action {

@@ -101,7 +101,7 @@ func (r *report) checkBackup(c *Cluster) {
 }
 
 var (
-	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][-._A-Za-z0-9]{1,253}[A-Za-z0-9]$`)
+	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][-._A-Za-z0-9]+[A-Za-z0-9]$`)
 	regionPattern = regexp.MustCompile(`^[-._A-Za-z0-9]+$`)
 )
 
@@ -116,7 +116,7 @@ func (r *report) checkS3(s *S3) {
 	} else if u.Path != "" || u.RawQuery != "" || u.Fragment != "" {
 		r.fail(field+"endpoint", "end it after the host and port; the rest goes in bucket and prefix", "has a path")
 	}
-	if !bucketPattern.MatchString(s.Bucket) {
+	if len(s.Bucket) > 255 || !bucketPattern.MatchString(s.Bucket) {
 		r.fail(field+"bucket", "give the bucket's name alone, with no s3:// and no folder", "%s is not a bucket's name", quote(s.Bucket))
 	}
 	if s.Prefix != "" && (path.Clean("/"+s.Prefix) != "/"+s.Prefix || strings.ContainsFunc(s.Prefix, unicode.IsControl)) {

@@ -16,8 +16,8 @@ type known struct {
 	lacks string
 	// laterMinor and laterPatch say that the cluster's release is newer than the table, and so may have more names.
 	laterMinor, laterPatch bool
-	// ever is what any supported release takes.
-	ever upstream.Table
+	// ever returns what any supported release takes. A correct file seldom needs all those tables read.
+	ever func() upstream.Table
 }
 
 // knownTo returns what version v takes. If v is too old, or only stands in for a version that is not settled yet,
@@ -25,16 +25,20 @@ type known struct {
 func knownTo(p upstream.Product, v Version, unsettled bool) known {
 	title := map[upstream.Product]string{upstream.Kubernetes: "Kubernetes", upstream.Etcd: "etcd"}[p]
 	releases := upstream.Releases(p)
-	ever, newest := upstream.Read(p, releases...)
-	k := known{Table: ever, ever: ever, lacks: "no supported release of " + title + " has the"}
+	k := known{ever: func() upstream.Table {
+		table, _ := upstream.Read(p, releases...)
+		return table
+	}}
+	last := releases[len(releases)-1]
 	switch {
-	case unsettled:
-	case slices.Contains(releases, v.Release()):
+	case !unsettled && slices.Contains(releases, v.Release()):
 		table, version := upstream.Read(p, v.Release())
 		k.Table, k.lacks, k.laterPatch = table, title+" "+v.Release()+" has no", v.Compare(tableVersion(version)) > 0
-	case v.Compare(tableVersion(newest)) > 0:
-		k.Table, _ = upstream.Read(p, releases[len(releases)-1])
-		k.lacks, k.laterMinor, k.laterPatch = title+" "+releases[len(releases)-1]+", the latest that bootstrap knows, has no", true, true
+	case !unsettled && v.Compare(tableVersion(last+".0")) > 0:
+		k.Table, _ = upstream.Read(p, last)
+		k.lacks, k.laterMinor, k.laterPatch = title+" "+last+", the latest that bootstrap knows, has no", true, true
+	default:
+		k.Table, k.lacks = k.ever(), "no supported release of "+title+" has the"
 	}
 	return k
 }
@@ -50,7 +54,7 @@ func (r *report) checkName(k known, section, what, name, field, part string, dou
 		return true
 	}
 	p := Problem{Field: field, Part: part, Class: Unusable, Message: fmt.Sprintf("%s %s %s", k.lacks, what, quote(name)), Hint: "correct the spelling, or remove it"}
-	if k.ever.Has(section, name) {
+	if k.ever().Has(section, name) {
 		p.Hint = "remove it: only other releases have it"
 	} else if match := r.nearest(name, k.Names(section)); match != "" && !strings.HasPrefix(name, "insecure-") { // Those flags were removed, not renamed.
 		p.Hint = fmt.Sprintf("did you mean %q?", match)

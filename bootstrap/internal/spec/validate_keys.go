@@ -157,10 +157,10 @@ func (r *report) checkKeys(c *Cluster, k known) {
 			}
 		}
 	}
-	// kubeadm's help leaves a few phases out, and other releases list them.
-	k.Table, k.lacks = k.ever, "kubeadm has no"
 	for _, list := range [][2]string{{initKind, upstream.InitPhases}, {joinKind, upstream.JoinPhases}} {
 		for i, phase := range yamlnode.Items(yamlnode.At(c.Document(list[0]), "skipPhases")) {
+			// kubeadm's help leaves a few phases out, and other releases list them.
+			k.Table, k.lacks = k.ever(), "kubeadm has no"
 			r.checkName(k, list[1], "phase", phase.Value, item(list[0]+".skipPhases", i), "", k.laterMinor)
 		}
 	}

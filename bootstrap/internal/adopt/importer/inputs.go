@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"example.com/bootstrap/bootstrap/fault"
 	"example.com/bootstrap/bootstrap/internal/adopt/importer/source"
@@ -38,20 +39,24 @@ type input struct {
 	tree source.Tree
 }
 
-// signatures tell a file's kind by its text, loosely, so that a damaged file still reaches its parser
-// and is refused there rather than passed over. The first that matches counts.
-var signatures = []struct {
+type signature struct {
 	kind    inputKind
 	pattern *regexp.Regexp
-}{
-	{otherFile, regexp.MustCompile(`(?m)^apiVersion\W+bootstrap/`)}, // An earlier import's output.
-	{dropInFile, regexp.MustCompile(`(?m)^[\s\pZ]*(\[(Unit|Service)\]|(ExecStart|Environment|EnvironmentFile)\s*=)`)},
-	{kubeadmFile, regexp.MustCompile(`(?m)^[^#\n]*(apiVersion\W+(kubeadm|kubelet\.config|kubeproxy\.config)\.k8s\.io/|kind\W+(Cluster|Init|Join|Kubelet|KubeProxy)Configuration\b)`)},
-	{calicoFile, regexp.MustCompile(`(?m)^[^#\n]*image\W.*calico/node\b`)},
-	{environmentFile, regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(initial-cluster|listen-(client|peer)-urls)\b)`)},
-	{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|algo)["'”]\s*:`)},
-	{etcdFile, regexp.MustCompile(`(?m)(^|[{,])[\s\pZ]*["']?(data-dir|initial-cluster|(listen|advertise|initial-advertise)-(client|peer)-urls|(client|peer)-transport-security)["']?\s*:`)},
 }
+
+// signatures tell a file's kind by its text, loosely, so that a damaged file still reaches its parser
+// and is refused there rather than passed over. The first that matches counts.
+var signatures = sync.OnceValue(func() []signature {
+	return []signature{
+		{otherFile, regexp.MustCompile(`(?m)^apiVersion\W+bootstrap/`)}, // An earlier import's output.
+		{dropInFile, regexp.MustCompile(`(?m)^[\s\pZ]*(\[(Unit|Service)\]|(ExecStart|Environment|EnvironmentFile)\s*=)`)},
+		{kubeadmFile, regexp.MustCompile(`(?m)^[^#\n]*(apiVersion\W+(kubeadm|kubelet\.config|kubeproxy\.config)\.k8s\.io/|kind\W+(Cluster|Init|Join|Kubelet|KubeProxy)Configuration\b)`)},
+		{calicoFile, regexp.MustCompile(`(?m)^[^#\n]*image\W.*calico/node\b`)},
+		{environmentFile, regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(initial-cluster|listen-(client|peer)-urls)\b)`)},
+		{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|algo)["'”]\s*:`)},
+		{etcdFile, regexp.MustCompile(`(?m)(^|[{,])[\s\pZ]*["']?(data-dir|initial-cluster|(listen|advertise|initial-advertise)-(client|peer)-urls|(client|peer)-transport-security)["']?\s*:`)},
+	}
+})
 
 func classify(name string, data []byte) (inputKind, error) {
 	text, err := spec.Decode(name, data)
@@ -65,7 +70,7 @@ func classify(name string, data []byte) (inputKind, error) {
 	case base == "hosts":
 		return hostsFile, nil
 	}
-	for _, s := range signatures {
+	for _, s := range signatures() {
 		if !s.pattern.MatchString(text) {
 			continue
 		}

@@ -70,6 +70,8 @@ func load(ctx context.Context, details types.ConfigDetails) ([]Container, error)
 		o.SkipInclude, o.SkipExtends, o.SkipNormalization = true, true, true
 		// convert makes the checks that apply, and reports them all at once.
 		o.SkipConsistencyCheck = true
+		// Compiling Compose's schema takes longer than the rest, and only a user's file needs it.
+		o.SkipValidation = len(details.ConfigFiles) == 1
 	}
 	model, err := loader.LoadModelWithContext(ctx, details, configure)
 	if err != nil {

@@ -69,6 +69,8 @@ func project(self state.Self) ([]hostfiles.File, error) {
 		proxy := all[workload.Proxy]
 		// The engine makes the proxy's folder, and makes it root's. The proxy still has no capability.
 		proxy.User = "0:0"
+		// No other process of ours stays running on such a host, and it may lack that folder.
+		proxy.Volumes = slices.DeleteFunc(proxy.Volumes, func(b manifests.Bind) bool { return b.Source == state.BinDir })
 		proxy.PullPolicy = pullPolicy(proxy.Image)
 		services[workload.Proxy] = proxy
 	}

@@ -34,5 +34,6 @@ func restartFrozen(ctx context.Context, env Env, log *slog.Logger) (faults error
 func (r *run) ourServiceStep(name string) plan.Step {
 	step, service := r.serviceStep(name), r.project.Service(name)
 	step.Done, step.Do = service.Works, service.Revive
-	return step
+	// Both run the installed binary if it is there when they start.
+	return step.After("binary")
 }

@@ -1,11 +1,8 @@
 package role
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -119,7 +116,7 @@ func BinaryStep(env Env) plan.Step {
 	return plan.Step{
 		Name: "binary", Change: "install " + state.Binary,
 		Done: func(context.Context) (bool, error) {
-			if same, err := sameContent(env.Origin.Executable, dest); !same {
+			if same, err := atomicfile.SameContent(env.Origin.Executable, dest); !same {
 				return false, err
 			}
 			// Whoever put it there may not have synced it, and neither etcd nor a repair at boot runs without it.
@@ -133,42 +130,6 @@ func BinaryStep(env Env) plan.Step {
 			defer f.Close()
 			return atomicfile.Copy(dest, f, 0o755)
 		},
-	}
-}
-
-// sameContent compares two large files. The second may be absent.
-func sameContent(a, b string) (bool, error) {
-	var (
-		files [2]*os.File
-		infos [2]fs.FileInfo
-	)
-	for i, path := range []string{a, b} {
-		f, err := os.Open(path)
-		if i == 1 && errors.Is(err, fs.ErrNotExist) {
-			return false, nil
-		} else if err != nil {
-			return false, err
-		}
-		defer f.Close()
-		if infos[i], err = f.Stat(); err != nil {
-			return false, err
-		}
-		files[i] = f
-	}
-	if same := os.SameFile(infos[0], infos[1]); same || infos[0].Size() != infos[1].Size() {
-		return same, nil
-	}
-	x, y := make([]byte, 1<<18), make([]byte, 1<<18)
-	for {
-		n, err := files[0].Read(x)
-		if err == io.EOF {
-			return true, nil
-		} else if err != nil {
-			return false, err
-		}
-		if _, err := io.ReadFull(files[1], y[:n]); err != nil || !bytes.Equal(x[:n], y[:n]) {
-			return false, err
-		}
 	}
 }
 

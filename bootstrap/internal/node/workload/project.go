@@ -56,7 +56,8 @@ func Services(self state.Self) map[string]manifests.Service {
 			Image: c.Image, Command: []string{"proxy", "--config", state.ProxyConfig, "--state", state.ProxyState},
 			NetworkMode: "host", User: fmt.Sprintf("%d:%d", user, user), ReadOnly: true, CapDrop: []string{"ALL"}, CapAdd: capabilities,
 			SecurityOpt: confined, Restart: "always", OOMScoreAdj: oomScore,
-			Volumes: []manifests.Bind{bind(state.ProxyDir, true), bind(path.Dir(state.ProxyState), false)},
+			// Package early looks for the installed binary. The proxy also starts without it, so its folder is mounted.
+			Volumes: []manifests.Bind{bind(state.ProxyDir, true), bind(path.Dir(state.ProxyState), false), bind(state.BinDir, true)},
 		}
 		services[Kubeadm] = manifests.Service{
 			Image: c.Image, Profiles: []string{"one-shot"}, Entrypoint: []string{"/bootstrap", "host-exec", "--", state.BinDir + "/kubeadm"},
