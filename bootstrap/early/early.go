@@ -24,10 +24,10 @@ type profile struct {
 	program string
 }
 
-// profileOf takes a command line. Initialization allocates about 10 MB, and keeps half of it, so no collection
-// starts before it ends. A daemon then allocates little, so it can afford to collect often.
+// profileOf takes a command line. Initialization allocates about 10 MB, and keeps half of it, so a short command
+// never collects. A daemon allocates little, so it can afford to collect often.
 func profileOf(args []string) profile {
-	daemon := func(threads int, program string) profile { return profile{275, 25, threads, program} }
+	daemon := func(threads int, program string) profile { return profile{100, 25, threads, program} }
 	if len(args) > 1 {
 		switch args[1] {
 		case "agent":
