@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"example.com/bootstrap/bootstrap/atomicfile"
 	"example.com/bootstrap/bootstrap/fault"
@@ -54,6 +55,20 @@ func inFolder(self state.Self) (held []Copy, err error) {
 	}
 	slices.SortFunc(held, func(a, b Copy) int { return Newer(a.Entry, b.Entry) })
 	return held, nil
+}
+
+// WithDigest returns a snapshot in this host's folder that ends in this hash, or "". Its content may not match the hash.
+func WithDigest(self state.Self, digest string) string {
+	// A folder that can't be read has none.
+	files, _ := os.ReadDir(folder(self))
+	for _, f := range files {
+		if path := filepath.Join(folder(self), f.Name()); strings.HasSuffix(path, snapshotSuffix) {
+			if found, err := snapshot.Digest(path); err == nil && found == digest {
+				return path
+			}
+		}
+	}
+	return ""
 }
 
 // prove compares a snapshot's name with its manifest, its seal and its database. It reads only a few pages.

@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"bytes"
 	"fmt"
 	"log/slog"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"example.com/bootstrap/bootstrap/atomicfile"
 	"example.com/bootstrap/bootstrap/internal/cluster/restore"
 	"example.com/bootstrap/bootstrap/internal/driver/etcd/snapshot"
 	"example.com/bootstrap/bootstrap/internal/driver/etcd/snapshot/snapshottest"
@@ -71,4 +73,26 @@ func TestAHostFollowsOnlyASuccessor(t *testing.T) {
 	}
 	must(0, f.Learn(self, restored("dd", "aa", "cc")))
 	follows("dd")
+}
+
+func TestAMemberStagesItsOwnCopyOnlyIfThatIsWhole(t *testing.T) {
+	self, file := firstMaster(t, nil), snapshottest.Of(t, "key", "the true value")
+	whole, own := must(os.ReadFile(file)), self.Root.Path(self.Cluster.Backup.Dir+"/copy.db")
+	inc := &state.Incarnation{ID: "bb", Founders: []state.Founder{{ID: 1, PeerURL: "https://192.0.2.1:2380"}}, Restore: &state.Restore{Digest: must(snapshot.Digest(file))}}
+	stage := func() error {
+		return Stage(t.Context(), self, restore.Order{Incarnation: inc, From: peers.All(self.Cluster)[0]})
+	}
+	must(0, atomicfile.Write(own, whole, 0o600))
+	if err := stage(); err != nil || !isStaged(self, inc.ID) {
+		t.Fatalf("with nothing but its own copy: %v", err)
+	}
+	must(0, atomicfile.Write(own, bytes.ReplaceAll(whole, []byte("true"), []byte("torn")), 0o600))
+	if err := stage(); err == nil || isStaged(self, inc.ID) {
+		t.Fatal("it staged a damaged copy")
+	}
+	must(0, atomicfile.Write(restore.OfferPath(self.Root, inc.ID), whole, 0o600))
+	must(0, stage())
+	if !bytes.Contains(must(os.ReadFile(snapshot.Database(stagedDir(self, inc.ID)))), []byte("the true value")) {
+		t.Error("it did not take the command's snapshot instead")
+	}
 }

@@ -116,23 +116,16 @@ func Stage(ctx context.Context, self state.Self, order restore.Order) (err error
 	if err := os.MkdirAll(partial, 0o700); err != nil {
 		return err
 	}
-	file := restore.OfferPath(self.Root, inc.ID)
-	if order.From.Identity() != self.Host.Identity() {
-		file = filepath.Join(partial, "snapshot.db")
-		if err := etcd.CheckRoom(partial, 2*order.Size); err != nil {
+	restored := filepath.Join(partial, "data")
+	// A master usually has the backup already. The restore checks that copy against its hash.
+	if own := backup.WithDigest(self, inc.Restore.Digest); own == "" || snapshot.Restore(ctx, own, restored, target) != nil {
+		file, err := offered(ctx, self, order, partial)
+		if err != nil {
 			return err
 		}
-		if err := backup.Fetch(ctx, self, order.From, restore.OfferRoute(), inc.ID, file); err != nil {
-			return fmt.Errorf("fetch the snapshot from %s: %w", order.From, err)
+		if err := snapshot.Restore(ctx, file, restored, target); err != nil {
+			return err
 		}
-	}
-	// The restore checks the content against this hash.
-	if digest, err := snapshot.Digest(file); err != nil || digest != inc.Restore.Digest {
-		return errors.Join(err, errors.New("the snapshot is not the one that was verified"))
-	}
-	restored := filepath.Join(partial, "data")
-	if err := snapshot.Restore(ctx, file, restored, target); err != nil {
-		return err
 	}
 	// A file is synced the same way as a folder.
 	if err := filepath.WalkDir(restored, func(path string, _ fs.DirEntry, err error) error { return errors.Join(err, atomicfile.SyncDir(path)) }); err != nil {
@@ -142,6 +135,26 @@ func Stage(ctx context.Context, self state.Self, order restore.Order) (err error
 		return err
 	}
 	return atomicfile.SyncDir(dataDir(self))
+}
+
+// offered returns the snapshot that the command offers. It fetches one from another host into dir.
+func offered(ctx context.Context, self state.Self, order restore.Order, dir string) (string, error) {
+	inc := order.Incarnation
+	file := restore.OfferPath(self.Root, inc.ID)
+	if order.From.Identity() != self.Host.Identity() {
+		file = filepath.Join(dir, "snapshot.db")
+		if err := etcd.CheckRoom(dir, 2*order.Size); err != nil {
+			return "", err
+		}
+		if err := backup.Fetch(ctx, self, order.From, restore.OfferRoute(), inc.ID, file); err != nil {
+			return "", fmt.Errorf("fetch the snapshot from %s: %w", order.From, err)
+		}
+	}
+	// The restore checks the content against this hash.
+	if digest, err := snapshot.Digest(file); err != nil || digest != inc.Restore.Digest {
+		return "", errors.Join(err, errors.New("the snapshot is not the one that was verified"))
+	}
+	return file, nil
 }
 
 func targetOf(self state.Self, inc *state.Incarnation) (t snapshot.Target, err error) {
