@@ -21,6 +21,9 @@ type StatusResult = health.Status
 // StatusHost is one master or etcd host of a StatusResult.
 type StatusHost = health.Host
 
+// StatusNode is one Kubernetes node of a StatusResult.
+type StatusNode = health.Node
+
 // Status asks the cluster's agents, etcd members and API servers.
 func Status(ctx context.Context) (*StatusResult, error) {
 	env := role.Local()

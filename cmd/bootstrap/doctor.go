@@ -27,9 +27,11 @@ func doctorCommand() command {
 				}
 				return verdict(report(c, d, func() {
 					printBenchmark(c, d)
+					var issues []issue
 					for _, f := range d.Findings {
-						printIssue(c, string(f.Severity), f.Check+": "+f.Message, f.Fix+either(f.Mendable, " (the role command does this for you)", ""))
+						issues = append(issues, issue{string(f.Severity), f.Check + ": " + f.Message, f.Fix + either(f.Mendable, " (the role command does this for you)", ""), f.Kind})
 					}
+					printIssues(c, issues)
 					if d.Healthy {
 						c.printf("No errors found.\n")
 					}

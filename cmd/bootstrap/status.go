@@ -72,20 +72,7 @@ func printStatus(c *call, s *bootstrap.StatusResult) {
 			row(cmp.Or(names[m.Name].name, m.Name, m.Endpoint), state, cmp.Or(m.Version, "-"), m.Revision, units.BytesSize(float64(m.Size)), cmp.Or(m.Hash, "-"))
 		}
 	})
-	section(len(s.Nodes), func(row func(...any)) {
-		// The last column appears only where a node is in a pool.
-		columns := 5
-		for _, n := range s.Nodes {
-			if n.Pool != "" {
-				columns = 6
-			}
-		}
-		row([]any{"NODE", "ROLE", "ADDRESS", "VERSION", "STATE", "POOL"}[:columns]...)
-		for _, n := range s.Nodes {
-			state := either(n.Ready, "Ready", "NotReady") + either(n.Cordoned, ",SchedulingDisabled", "")
-			row([]any{n.Name, n.Role, n.Address, n.Version, state, cmp.Or(n.Pool, "-")}[:columns]...)
-		}
-	})
+	printNodes(c, s.Nodes)
 	if s.VIP != nil {
 		holder := "no master"
 		for _, h := range s.Hosts {
@@ -101,11 +88,39 @@ func printStatus(c *call, s *bootstrap.StatusResult) {
 	if len(s.Problems)+len(s.Warnings) > 0 {
 		c.printf("\n")
 	}
+	var issues []issue
 	for _, p := range s.Problems {
-		printIssue(c, "problem", names.in(p.Message), names.in(p.Hint))
+		issues = append(issues, issue{"problem", names.in(p.Message), names.in(p.Hint), p.Kind})
 	}
 	for _, w := range s.Warnings {
-		printIssue(c, "warning", names.in(w.Message), names.in(w.Hint))
+		issues = append(issues, issue{"warning", names.in(w.Message), names.in(w.Hint), w.Kind})
+	}
+	printIssues(c, issues)
+}
+
+// issue is a problem or a warning, as text.
+type issue struct {
+	severity, message, fix string
+	// kind is the same for those that say the same of different nodes, and otherwise empty.
+	kind string
+}
+
+// printIssues prints only the first few of a kind that many nodes have, so that they don't bury the others.
+func printIssues(c *call, issues []issue) {
+	const many, few = 10, 3
+	total, seen := map[[2]string]int{}, map[[2]string]int{}
+	for _, i := range issues {
+		total[[2]string{i.severity, i.kind}]++
+	}
+	for _, i := range issues {
+		key := [2]string{i.severity, i.kind}
+		switch seen[key]++; {
+		case i.kind == "" || total[key] <= many || seen[key] < few:
+			printIssue(c, i.severity, i.message, i.fix)
+		case seen[key] == few:
+			printIssue(c, i.severity, i.message, i.fix)
+			c.printf("  and %d more like this one; -o json lists them all\n", total[key]-few)
+		}
 	}
 }
 

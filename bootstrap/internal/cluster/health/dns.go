@@ -27,7 +27,7 @@ func checkDNS(ctx context.Context, v *view, f Findings) {
 }
 
 func judgeLookups(v *view, f Findings) {
-	tried := slices.DeleteFunc(slices.Clone(v.probes), func(p *nodeProbe) bool { return p.outcome == nil })
+	tried := slices.DeleteFunc(slices.Clone(v.probed()), func(p *nodeProbe) bool { return p.outcome == nil })
 	failed := slices.DeleteFunc(slices.Clone(tried), func(p *nodeProbe) bool { return p.outcome.DNS == "" })
 	if len(failed) > 0 && len(failed) == len(tried) {
 		f.Problem(Fix{Text: "if the ConfigMap kube-system/coredns was edited, correct it first", Command: "kubectl -n kube-system rollout restart deployment coredns", On: v.aMaster()},

@@ -40,35 +40,39 @@ type Member struct {
 
 func (m Member) label() string { return strings.TrimPrefix(m.Name+" at "+m.Endpoint, " at ") }
 
-func lookAtEtcd(ctx context.Context, self state.Self, compare bool) ([]Member, error) {
-	config, err := cluster.TLS(self)
+// observeEtcd has one connection to each member, which the checks use too.
+func (v *view) observeEtcd(ctx context.Context) error {
+	config, err := cluster.TLS(v.self)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var members []Member
-	for i, endpoint := range self.Cluster.EtcdEndpoints() {
+	for i, endpoint := range v.self.Cluster.EtcdEndpoints() {
+		client, err := etcd.Dial(config, endpoint)
+		if err != nil {
+			return err
+		}
 		m := Member{Endpoint: endpoint}
-		if declared := self.Cluster.EtcdMembers(); declared != nil {
+		if declared := v.self.Cluster.EtcdMembers(); declared != nil {
 			m.Name = declared[i].MemberName()
 		}
-		members = append(members, m)
+		members, v.clients = append(members, m), append(v.clients, client)
 	}
 	var (
 		wg         sync.WaitGroup
 		comparison etcd.Comparison
 	)
-	if compare {
+	if v.comparesData() {
 		wg.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, time.Minute)
 			defer cancel()
-			comparison = etcd.Compare(ctx, config, self.Cluster.EtcdEndpoints())
+			comparison = etcd.CompareWith(ctx, v.clients)
 		})
 	}
-	for i := range members {
-		m := &members[i]
+	for i, client := range v.clients {
 		wg.Go(func() {
-			if err := etcd.Do(ctx, config, m.Endpoint, m.describe); err != nil {
-				m.Error = strings.TrimPrefix(err.Error(), m.Endpoint+": ")
+			if err := members[i].describe(ctx, client); err != nil {
+				members[i].Error = err.Error()
 			}
 		})
 	}
@@ -79,7 +83,11 @@ func lookAtEtcd(ctx context.Context, self state.Self, compare bool) ([]Member, e
 			m.Hash, m.Compacted = fmt.Sprintf("%08x", held.Hash.Sum), held.Hash.Compacted
 		}
 	}
-	return members, nil
+	if i := slices.IndexFunc(members, func(m Member) bool { return m.Healthy }); i >= 0 {
+		v.etcd = v.clients[i]
+	}
+	v.members = members
+	return nil
 }
 
 func (m *Member) describe(ctx context.Context, c *etcd.Client) error {

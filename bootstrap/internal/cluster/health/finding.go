@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"example.com/bootstrap/bootstrap/fault"
 	"example.com/bootstrap/bootstrap/internal/driver/host"
@@ -19,6 +20,8 @@ type Finding struct {
 	// Command is the fix as a line for root's shell on the host at On. It is empty where the user has to decide.
 	Command string `json:"command,omitempty"`
 	On      string `json:"on,omitempty"`
+	// Kind is the same for the findings that say the same of different nodes. It is empty for any other.
+	Kind string `json:"-"`
 }
 
 // IsProblem tells a problem from a warning.
@@ -82,12 +85,12 @@ func (f Findings) Named(check string) Findings {
 
 // Problem reports what makes a user's workload fail, or leaves the cluster without one of its spares.
 func (f Findings) Problem(way Fix, format string, args ...any) {
-	f.add(host.Error, way, fmt.Sprintf(format, args...))
+	f.add(host.Error, way, format, args...)
 }
 
 // Warn reports what needs attention while everything works.
 func (f Findings) Warn(way Fix, format string, args ...any) {
-	f.add(host.Warning, way, fmt.Sprintf(format, args...))
+	f.add(host.Warning, way, format, args...)
 }
 
 // Failed reports err as a problem, unless it is nil. The error's own hint takes the place of way.
@@ -100,8 +103,11 @@ func (f Findings) Failed(err error, way Fix) {
 	}
 }
 
-func (f Findings) add(severity host.Severity, way Fix, message string) {
-	found := Finding{Finding: host.Finding{Check: f.Check, Severity: severity, Message: message, Fix: way.Text}, Host: f.Host}
+func (f Findings) add(severity host.Severity, way Fix, format string, args ...any) {
+	found := Finding{Finding: host.Finding{Check: f.Check, Severity: severity, Message: fmt.Sprintf(format, args...), Fix: way.Text}, Host: f.Host}
+	if f.Host != "" && strings.Contains(format, "node %s") {
+		found.Kind = format
+	}
 	if way.Command != "" {
 		found.Command, found.On = way.Command, cmp.Or(way.On, f.Host, f.Here)
 		// On such a host, the role command would build Kubernetes.

@@ -42,7 +42,7 @@ func (v *view) observeHosts(ctx context.Context) {
 
 // checkHosts passes on what each agent has found on its own host.
 func checkHosts(_ context.Context, v *view, f Findings) {
-	for i, a := range v.hosts {
+	for i, a := range v.checkedHosts() {
 		if v.caller == ForDoctor && a.Peer.Address == f.Here {
 			continue
 		}
@@ -60,7 +60,7 @@ func checkHosts(_ context.Context, v *view, f Findings) {
 func checkAgentLinks(_ context.Context, v *view, f Findings) {
 	for _, to := range v.reports {
 		var from []string
-		for _, a := range v.hosts {
+		for _, a := range v.checkedHosts() {
 			if slices.Contains(a.Reply.Unreached, to.Peer.Address) {
 				from = append(from, a.Peer.Address)
 			}

@@ -12,7 +12,7 @@ func checkIsolation(ctx context.Context, v *view, f Findings) {
 	if v.api == nil || v.self.Cluster.Network.Plugin != spec.Flannel {
 		return
 	}
-	for _, p := range v.probes {
+	for _, p := range v.probed() {
 		if p.outcome != nil && p.outcome.Unfenced {
 			f.About(p.address).Warn(Advice("give it a kernel with nftables and the modules nft_ct and nft_reject_inet; the log of its pod of bootstrap-net has the error"),
 				"on node %s, pods are open to hosts outside the cluster, and can reach a cloud's metadata service", p.node.Name)

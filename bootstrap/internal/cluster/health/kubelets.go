@@ -22,12 +22,12 @@ func checkLogs(ctx context.Context, v *view, f Findings) {
 		denial   error
 		untried  []string
 	)
-	if slices.ContainsFunc(v.probes, func(p *nodeProbe) bool { return p.certificateFault() != "" }) {
+	if slices.ContainsFunc(v.probed(), func(p *nodeProbe) bool { return p.certificateFault() != "" }) {
 		// Without the list, the fix is to have the kubelet ask again.
 		requests, _ = v.api.ServingRequests(ctx)
 	}
 	v.warnOfUncheckedKubelets(ctx, f.Named("kubelet-certificates"))
-	for _, p := range v.probes {
+	for _, p := range v.probed() {
 		f := f.About(p.address)
 		var from []string
 		for _, a := range p.logs {

@@ -14,7 +14,7 @@ import (
 
 // checkNetworkPolicy names the nodes of the built-in network that do not enforce NetworkPolicy.
 func checkNetworkPolicy(ctx context.Context, v *view, f Findings) {
-	lax := slices.DeleteFunc(slices.Clone(v.probes), func(p *nodeProbe) bool {
+	lax := slices.DeleteFunc(slices.Clone(v.probed()), func(p *nodeProbe) bool {
 		return p.outcome == nil || p.outcome.Policy != nil && p.outcome.Policy.Fault == ""
 	})
 	if len(lax) == 0 {

@@ -32,7 +32,7 @@ func checkNodes(_ context.Context, v *view, f Findings) {
 			}
 		}
 	}
-	for _, p := range v.probes {
+	for _, p := range v.ready {
 		f, want := f.About(p.address), kube.Expect{Ready: true}
 		if v.self.Cluster.Network.Plugin == spec.Flannel && p.node.Labels[corev1.LabelOSStable] == "linux" {
 			want.DaemonSets = []string{netName}

@@ -35,6 +35,7 @@ func ring(nodes int, reach func(from, to int) overlay.Reach) *view {
 	for i := range v.nodes {
 		v.probes = append(v.probes, &nodeProbe{node: &v.nodes[i], address: v.address(&v.nodes[i]), outcome: new(overlay.Outcome)})
 	}
+	v.ready = v.probes
 	for i, p := range v.probes {
 		for step := 1; step <= neighbours && step < nodes; step++ {
 			to := (i + step) % nodes
@@ -123,5 +124,30 @@ func TestAPortIsOpenedOnlyToNamedHosts(t *testing.T) {
 		if way := OpenPort(from, "10.0.0.2", "tcp", 2380); way.Command != "" {
 			t.Errorf("%d sources: %q", len(from), way.Command)
 		}
+	}
+}
+
+func TestOnlyStatusEntersASampleAndSaysSo(t *testing.T) {
+	v := ring(200, func(_, _ int) overlay.Reach { return overlay.Reach{} })
+	v.reports = []peers.Answer[peers.Report]{{Peer: peers.Peer{Role: spec.Master}, Reply: peers.Report{Name: "n150"}}}
+	for caller, want := range map[Use]int{ForStatus: mostEntered, ForDoctor: 200, ForMetrics: 200, ForGate: 200} {
+		v.caller = caller
+		v.probes = v.toEnter()
+		tested := slices.DeleteFunc(v.nodeTable(), func(n Node) bool { return n.Untested })
+		if len(v.probes) != want || len(tested) != want || !slices.Contains(v.probes, v.ready[150]) {
+			t.Errorf("caller %d enters %d nodes and reports %d, want %d with the master", caller, len(v.probes), len(tested), want)
+		}
+	}
+}
+
+func TestThePodsOfANodeThatIsNotEnteredAreChecked(t *testing.T) {
+	v := ring(2, func(_, _ int) overlay.Reach { return overlay.Reach{} })
+	v.probes, v.self.Cluster = nil, &spec.Cluster{Network: spec.Network{Plugin: spec.Flannel}}
+	for i := range v.nodes {
+		v.nodes[i].Labels = map[string]string{corev1.LabelOSStable: "linux"}
+	}
+	s := judged(t, checkNodes, v)
+	if len(s.Problems) != 2 || !strings.Contains(s.Problems[0].Message, "no bootstrap-net pod") || s.Problems[0].Kind == "" || s.Problems[0].Kind != s.Problems[1].Kind {
+		t.Errorf("%+v, want two problems of one kind", s.Problems)
 	}
 }

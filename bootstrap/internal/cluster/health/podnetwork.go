@@ -51,7 +51,7 @@ func (l link) broken() bool { return l.Tunnel != "" }
 
 // links leaves out those whose failure another finding explains: a kubelet that is silent, or a route that is missing.
 func (v *view) links() (all []link) {
-	for _, p := range v.probes {
+	for _, p := range v.probed() {
 		for i, to := range p.links {
 			if p.outcome != nil && !unrouted(p.outcome) && !unrouted(to.outcome) && len(to.logs) == 0 {
 				all = append(all, link{p, to, p.outcome.Targets[i]})
@@ -73,7 +73,7 @@ func checkPodNetwork(_ context.Context, v *view, f Findings) {
 		}
 	}
 	cutOff := func(p *nodeProbe) bool { return fails[p] && !works[p] }
-	for _, p := range v.probes {
+	for _, p := range v.probed() {
 		if p.outcome != nil {
 			JudgeSetup(v.self, p.node.Name, v.roleOf(p), p.outcome, f.About(p.address))
 		}
@@ -110,7 +110,7 @@ func (v *view) otherNodes(p *nodeProbe) (addresses []string) {
 
 // checkWorkerProxies covers the nodes that have no agent to check their proxy.
 func checkWorkerProxies(_ context.Context, v *view, f Findings) {
-	for _, p := range v.probes {
+	for _, p := range v.probed() {
 		if p.outcome != nil && p.outcome.Proxy != "" && v.roleOf(p) == spec.Worker {
 			f.About(p.address).Problem(v.lookThere(p.address), "node %s can't reach the API through its proxy: %s", p.node.Name, p.outcome.Proxy)
 		}
@@ -118,7 +118,7 @@ func checkWorkerProxies(_ context.Context, v *view, f Findings) {
 }
 
 func checkServices(_ context.Context, v *view, f Findings) {
-	for _, p := range v.probes {
+	for _, p := range v.probed() {
 		if p.outcome != nil {
 			JudgeServices(v.self, p.node.Name, p.outcome, f.About(p.address))
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
@@ -11,8 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"example.com/bootstrap/bootstrap/internal/driver/kube"
 	"example.com/bootstrap/bootstrap/internal/driver/kube/kubeadm"
@@ -31,7 +30,9 @@ const (
 	callBound = 8 * time.Second
 	// Each node tries the next neighbours nodes, so the work grows only with the number of nodes.
 	neighbours  = 2
-	nodesAtOnce = 64
+	nodesAtOnce = 128
+	// mostEntered is how many nodes `status` enters, so that it takes no longer in a large cluster.
+	mostEntered = 50
 
 	netLabel, netName = "app.kubernetes.io/name", "bootstrap-net"
 )
@@ -50,45 +51,12 @@ type nodeProbe struct {
 	links   []*nodeProbe
 }
 
-// probeNodes uses every Ready node of the view.
-func (v *view) probeNodes(ctx context.Context) error {
-	for i := range v.nodes {
-		if node := &v.nodes[i]; kube.NotReady(node) == nil {
-			v.probes = append(v.probes, &nodeProbe{node: node, address: v.address(node)})
-		}
-	}
-	if err := v.eachProbe(func(_ int, p *nodeProbe) error {
-		list, err := v.api.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
-			FieldSelector: fields.OneTermEqualSelector("spec.nodeName", p.node.Name).String(), ResourceVersion: "0",
-		})
-		if err == nil {
-			p.pods = list.Items
-		}
-		return err
-	}); err != nil {
-		return err
-	}
-	var (
-		common  overlay.Probe
-		serving map[string][]netip.AddrPort
-	)
-	if v.self.Cluster.Network.Plugin == spec.Flannel {
-		// A gate runs once for each node, so it does without the list of every Service's pods.
-		namespace := metav1.NamespaceAll
-		if v.caller == ForGate {
-			namespace = metav1.NamespaceSystem
-		}
-		var errs [2]error
-		common, errs[0] = WorkloadProbe(ctx, v.api, v.self.Cluster)
-		serving, errs[1] = v.api.ServingPods(ctx, namespace)
-		if err := errors.Join(errs[:]...); err != nil {
-			return err
-		}
-	}
+// probeNodes enters the nodes in v.probes. Each tries common, and the pods that serve on its neighbours.
+func (v *view) probeNodes(ctx context.Context, common overlay.Probe, serving map[string][]netip.AddrPort) {
 	if slices.ContainsFunc(v.probes, (*nodeProbe).hasYoungNetwork) {
 		common.Patience = youngPatience
 	}
-	return v.eachProbe(func(i int, p *nodeProbe) error {
+	_ = eachNode(v.probes, func(i int, p *nodeProbe) error {
 		probe := common
 		for step := 1; step <= neighbours && step < len(v.probes); step++ {
 			other := v.probes[(i+step)%len(v.probes)]
@@ -101,11 +69,22 @@ func (v *view) probeNodes(ctx context.Context) error {
 	})
 }
 
-func (v *view) eachProbe(do func(int, *nodeProbe) error) error {
+// toEnter returns the Ready nodes, in their order. For `status` in a large cluster, it leaves out workers at random.
+func (v *view) toEnter() []*nodeProbe {
+	left := map[*nodeProbe]bool{}
+	for _, i := range rand.Perm(len(v.ready)) {
+		if p := v.ready[i]; v.caller == ForStatus && len(v.ready)-len(left) > mostEntered && v.roleOf(p) == spec.Worker {
+			left[p] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(v.ready), func(p *nodeProbe) bool { return left[p] })
+}
+
+func eachNode[T any](nodes []T, do func(int, T) error) error {
 	var group errgroup.Group
 	group.SetLimit(nodesAtOnce)
-	for i, p := range v.probes {
-		group.Go(func() error { return do(i, p) })
+	for i, node := range nodes {
+		group.Go(func() error { return do(i, node) })
 	}
 	return group.Wait()
 }

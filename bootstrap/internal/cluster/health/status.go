@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"example.com/bootstrap/bootstrap/internal/cluster/backup"
 	"example.com/bootstrap/bootstrap/internal/driver/kube"
 	"example.com/bootstrap/bootstrap/internal/spec"
@@ -38,6 +40,7 @@ type Issue struct {
 	Host    string `json:"host,omitempty"`
 	Command string `json:"command,omitempty"`
 	On      string `json:"on,omitempty"`
+	Kind    string `json:"-"`
 }
 
 // Host is a master or an etcd host.
@@ -63,6 +66,8 @@ type Node struct {
 	Pool     string    `json:"pool,omitempty"`
 	// Runtime is as the kubelet reports it, such as "containerd://2.3.8".
 	Runtime string `json:"runtime,omitempty"`
+	// Untested says that the node is Ready, and that its logs, exec, DNS and pod traffic were left out for speed.
+	Untested bool `json:"untested,omitempty"`
 }
 
 func newStatus(self state.Self) *Status {
@@ -105,7 +110,7 @@ func WorkerStatus(self state.Self, list []Finding, containerd string) *Status {
 
 func (s *Status) judge(list []Finding) {
 	for _, f := range list {
-		issue := Issue{f.Message, f.Fix, f.Check, f.Host, f.Command, f.On}
+		issue := Issue{f.Message, f.Fix, f.Check, f.Host, f.Command, f.On, f.Kind}
 		if f.IsProblem() {
 			s.Problems = append(s.Problems, issue)
 		} else {
@@ -128,12 +133,18 @@ func (v *view) hostTable() (hosts []Host) {
 }
 
 func (v *view) nodeTable() (nodes []Node) {
+	entered := map[*corev1.Node]bool{}
+	// Which nodes are entered is known before they are.
+	for _, p := range v.probes {
+		entered[p.node] = true
+	}
 	for i := range v.nodes {
 		node := &v.nodes[i]
 		n := Node{
 			Name: node.Name, Role: spec.Worker, Version: node.Status.NodeInfo.KubeletVersion, Runtime: node.Status.NodeInfo.ContainerRuntimeVersion,
 			Ready: kube.NotReady(node) == nil, Cordoned: node.Spec.Unschedulable, Pool: node.Labels[spec.PoolLabel],
 		}
+		n.Untested = n.Ready && len(entered) > 0 && !entered[node]
 		if kube.IsMaster(node) {
 			n.Role = spec.Master
 		}

@@ -2,15 +2,12 @@ package health
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"example.com/bootstrap/bootstrap/internal/cluster"
 	"example.com/bootstrap/bootstrap/internal/cluster/backup"
 	"example.com/bootstrap/bootstrap/internal/driver/etcd"
 	"example.com/bootstrap/bootstrap/internal/driver/kube"
@@ -29,9 +26,11 @@ type view struct {
 	reports []peers.Answer[peers.Report]
 	// servers has a client of each master's API server, or why that is not ready. It is empty on an etcd host.
 	servers []peers.Answer[*kube.Client]
-	// hosts is in the same order, and has what each agent has found on its own host.
+	// hosts is in the same order, and has what each agent has found on its own host. Read it through checkedHosts.
 	hosts   []peers.Answer[HostReport]
 	members []Member
+	// clients has one for each member.
+	clients []*etcd.Client
 	// vip is empty without a virtual IP.
 	vip vipReports
 	// catalog is empty for a gate.
@@ -40,8 +39,10 @@ type view struct {
 	etcd  *etcd.Client
 	api   *kube.Client
 	nodes []corev1.Node
-	// probes has one for each of the nodes that is Ready.
-	probes []*nodeProbe
+	// ready has one for each of the nodes that is Ready, and probes those that are entered. Read them through probed.
+	ready, probes []*nodeProbe
+	// checking and probing are the slow parts of a look, which the checks that don't need them don't wait for.
+	checking, probing sync.WaitGroup
 	// etcdErr is why this host has no credential for etcd, and apiErr why api did not list its objects.
 	etcdErr, apiErr error
 }
@@ -62,15 +63,14 @@ func observe(ctx context.Context, self state.Self, caller Use, in scope) (_ *vie
 	var wg sync.WaitGroup
 	survey := sync.OnceFunc(func() { v.reports = peers.Survey(ctx, v.agents, self, peers.All(self.Cluster)) })
 	wg.Go(survey)
-	wg.Go(func() { v.observeHosts(ctx) })
-	wg.Go(func() { v.observeEtcd(ctx) })
+	v.checking.Go(func() { v.observeHosts(ctx) })
+	wg.Go(func() { v.etcdErr = v.observeEtcd(ctx) })
 	wg.Go(func() { v.observeVIP(ctx) })
 	wg.Go(func() {
 		v.servers = lookAtServers(ctx, self)
 		if ready := v.readyServers(); len(ready) > 0 {
-			survey()
 			v.api = ready[0].Reply
-			v.apiErr = v.observeNodes(ctx, in)
+			v.apiErr = v.observeNodes(ctx, in, survey)
 		}
 	})
 	if caller != ForGate {
@@ -82,52 +82,26 @@ func observe(ctx context.Context, self state.Self, caller Use, in scope) (_ *vie
 }
 
 func (v *view) close() {
+	v.checking.Wait()
+	v.probing.Wait()
 	v.agents.Close()
-	if v.etcd != nil {
-		_ = v.etcd.Close()
+	for _, client := range v.clients {
+		_ = client.Close()
 	}
+}
+
+func (v *view) checkedHosts() []peers.Answer[HostReport] {
+	v.checking.Wait()
+	return v.hosts
+}
+
+func (v *view) probed() []*nodeProbe {
+	v.probing.Wait()
+	return v.probes
 }
 
 // comparesData is true only where a person asks, since a member reads all its data to hash it.
 func (v *view) comparesData() bool { return v.caller == ForStatus || v.caller == ForDoctor }
-
-func (v *view) observeEtcd(ctx context.Context) {
-	v.members, v.etcdErr = lookAtEtcd(ctx, v.self, v.comparesData())
-	if slices.ContainsFunc(v.members, func(m Member) bool { return m.Healthy }) {
-		// A member that has failed since it was looked at shows in the next look.
-		if client, err := cluster.Connect(ctx, v.self); err == nil {
-			v.etcd = client
-		}
-	}
-}
-
-func (v *view) observeNodes(ctx context.Context, in scope) error {
-	var options metav1.ListOptions
-	if !in.everyNode {
-		options.LabelSelector = kube.MasterLabel
-	}
-	list, err := v.api.CoreV1().Nodes().List(ctx, options)
-	if err != nil {
-		return fmt.Errorf("list the nodes: %w", err)
-	}
-	v.nodes = slices.DeleteFunc(list.Items, func(node corev1.Node) bool {
-		_, declared := v.masterOf(&node)
-		return !in.everyNode && !declared
-	})
-	for _, name := range in.workers {
-		node, err := v.api.Node(ctx, name)
-		if err != nil {
-			return fmt.Errorf("get node %s: %w", name, err)
-		} else if node != nil {
-			v.nodes = append(v.nodes, *node)
-		}
-	}
-	if err := v.probeNodes(ctx); err != nil {
-		v.probes = nil
-		return fmt.Errorf("list the pods and Services to try the nodes with: %w", err)
-	}
-	return nil
-}
 
 func lookAtServers(ctx context.Context, self state.Self) []peers.Answer[*kube.Client] {
 	if self.Host.Role != spec.Master || self.Cluster.Etcd.Only {
@@ -135,8 +109,12 @@ func lookAtServers(ctx context.Context, self state.Self) []peers.Answer[*kube.Cl
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
+	admin, unsigned := kube.Admin(self.Secrets, time.Now())
 	return peers.Each(ctx, peers.Masters(self.Cluster), func(ctx context.Context, p peers.Peer) (*kube.Client, error) {
-		client, err := kube.AdminOf(self.Secrets, p.HostPort(spec.APIServerPort))
+		if unsigned != nil {
+			return nil, unsigned
+		}
+		client, err := kube.Connect(p.HostPort(spec.APIServerPort), self.Secrets.Kubernetes.Bundle(), admin)
 		if err == nil {
 			err = client.Ready(ctx)
 		}

@@ -47,10 +47,28 @@ type Comparison struct {
 
 // Compare finds the members that hold the data that a majority agrees on. Each member reads its whole database, and
 // applies no write meanwhile, so only ctx bounds it. A member that is merely behind, or down, never Differs.
-func Compare(ctx context.Context, config *tls.Config, endpoints []string) (c Comparison) {
+func Compare(ctx context.Context, config *tls.Config, endpoints []string) Comparison {
+	var clients []*Client
+	for _, endpoint := range endpoints {
+		client, err := Dial(config, endpoint)
+		if err != nil {
+			c := Comparison{Majority: len(endpoints)/2 + 1}
+			for _, endpoint := range endpoints {
+				c.Copies = append(c.Copies, Copy{Endpoint: endpoint, Err: err})
+			}
+			return c
+		}
+		defer client.Close()
+		clients = append(clients, client)
+	}
+	return CompareWith(ctx, clients)
+}
+
+// CompareWith is Compare for a caller that has a client of each member.
+func CompareWith(ctx context.Context, clients []*Client) (c Comparison) {
 	// A compaction reaches the members at slightly different times, and the next is minutes away.
 	for range 3 {
-		c = compareOnce(ctx, config, endpoints)
+		c = compareOnce(ctx, clients)
 		if !slices.ContainsFunc(c.Copies, func(m Copy) bool { return errors.Is(m.Err, errCompacting) }) {
 			break
 		}
@@ -79,20 +97,14 @@ func (c Comparison) Agreed() (endpoints []string, err error) {
 	return endpoints, nil
 }
 
-func compareOnce(ctx context.Context, config *tls.Config, endpoints []string) Comparison {
-	c := Comparison{Copies: make([]Copy, len(endpoints))}
+func compareOnce(ctx context.Context, clients []*Client) Comparison {
+	c := Comparison{Copies: make([]Copy, len(clients))}
 	each := func(ask func(context.Context, *Client, *Copy) error) {
 		var wg sync.WaitGroup
-		for i, endpoint := range endpoints {
+		for i, client := range clients {
 			if m := &c.Copies[i]; m.Err == nil {
-				m.Endpoint = endpoint
-				wg.Go(func() {
-					client, err := Dial(config, endpoint)
-					if m.Err = err; err == nil {
-						defer client.Close()
-						m.Err = ask(ctx, client, m)
-					}
-				})
+				m.Endpoint = client.Endpoints()[0]
+				wg.Go(func() { m.Err = ask(ctx, client, m) })
 			}
 		}
 		wg.Wait()
@@ -114,8 +126,8 @@ func compareOnce(ctx context.Context, config *tls.Config, endpoints []string) Co
 		return err
 	})
 	// The endpoints may name a member that has not joined yet, or only some members of an etcd that someone else runs.
-	if voters == 0 || voters > len(endpoints) {
-		voters = len(endpoints)
+	if voters == 0 || voters > len(clients) {
+		voters = len(clients)
 	}
 	if c.Majority = voters/2 + 1; len(revisions) == 0 {
 		return c

@@ -52,9 +52,11 @@ func configFor(hostPort string, ca []byte, user pki.Pair) *rest.Config {
 		Proxy:           func(*http.Request) (*url.URL, error) { return nil, nil },
 		Dial:            (&net.Dialer{Timeout: 2 * time.Second}).DialContext,
 		Timeout:         requestTimeout,
-		QPS:             -1,
-		UserAgent:       "bootstrap",
-		WarningHandler:  rest.NoWarnings{},
+		// A large list takes an API server longer to compress than to send.
+		DisableCompression: true,
+		QPS:                -1,
+		UserAgent:          "bootstrap",
+		WarningHandler:     rest.NoWarnings{},
 	}
 }
 

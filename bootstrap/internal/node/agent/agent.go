@@ -164,7 +164,7 @@ func (d *Daemon) state(ctx context.Context, caller rpc.Caller, hello peers.Hello
 	}
 	report.Caller = d.caller
 	d.mu.Unlock()
-	report.Ledger, err = d.root.Ledger()
+	report.Ledger, err = d.files.ledger()
 	return report, err
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,24 +41,43 @@ func checkControlPlane(ctx context.Context, env role.Env, self state.Self, f hea
 	names := slices.DeleteFunc(kubeadm.ControlPlane(), func(name string) bool {
 		return kubeadm.Skips(self.Cluster, "control-plane/"+strings.TrimPrefix(name, "kube-"))
 	})
+	look := controlPlane{
+		containers: sync.OnceValues(func() ([]cri.Container, error) {
+			ctx, cancel := context.WithTimeout(ctx, health.Patience)
+			defer cancel()
+			return runtimeOf(self).Containers(ctx)
+		}),
+		api: sync.OnceValues(func() (*kube.Client, error) {
+			return kube.AdminOf(self.Secrets, netip.AddrPortFrom(self.Host.Address, spec.APIServerPort).String())
+		}),
+	}
 	*f.List = append(*f.List, health.Together(names, func(name string) []health.Finding {
 		f := f
 		f.List = new([]health.Finding)
-		checkStaticPod(ctx, env, self, name, f)
+		look.checkStaticPod(ctx, env, self, name, f)
 		return *f.List
 	})...)
 }
 
-func checkStaticPod(ctx context.Context, env role.Env, self state.Self, name string, f health.Findings) {
-	var (
-		c      cri.Container
-		silent error
-	)
+// controlPlane is what the checks of the static pods share.
+type controlPlane struct {
+	// containers is the runtime's first answer.
+	containers func() ([]cri.Container, error)
+	api        func() (*kube.Client, error)
+}
+
+func (look controlPlane) checkStaticPod(ctx context.Context, env role.Env, self state.Self, name string, f health.Findings) {
+	var c cri.Container
+	all, silent := look.containers()
+	first := true
 	down := health.Insist(ctx, func(ctx context.Context) error {
-		all, err := runtimeOf(self).Containers(ctx)
-		if ctx.Err() == nil {
-			silent = err
+		if !first {
+			var err error
+			if all, err = runtimeOf(self).Containers(ctx); ctx.Err() == nil {
+				silent = err
+			}
 		}
+		first = false
 		i := slices.IndexFunc(all, func(c cri.Container) bool {
 			return c.Namespace == metav1.NamespaceSystem && c.Name == name
 		})
@@ -78,12 +98,12 @@ func checkStaticPod(ctx context.Context, env role.Env, self state.Self, name str
 	case len(bytes.TrimSpace(manifest)) == 0:
 		f.Problem(health.Rerun(spec.Master), "%s has no manifest: %s is missing or empty", name, path)
 	case down == nil && elects && f.Caller != health.ForRole:
-		if err := unled(ctx, self, name, time.Since(c.Created)); errors.Is(err, errNoLeader) {
+		if err := look.unled(ctx, name, time.Since(c.Created)); errors.Is(err, errNoLeader) {
 			f.Problem(health.Advice(fmt.Sprintf("`kubectl -n kube-system logs %s` says why it does not lead", c.Pod)), "%s runs, but %v", name, err)
 		}
 	case down != nil:
 		logs := env.Machine.FailedPodLogs(ctx, name, time.Time{}, quotedLines)
-		if elects && strings.Contains(strings.ToLower(logs), "leaderelection lost") && unled(ctx, self, name, time.Hour) == nil {
+		if elects && strings.Contains(strings.ToLower(logs), "leaderelection lost") && look.unled(ctx, name, time.Hour) == nil {
 			f.Warn(health.Advice("the kubelet starts it again"), "%s has exited because it lost its lease, which another master takes over", name)
 			return
 		}
@@ -99,8 +119,8 @@ func checkStaticPod(ctx context.Context, env role.Env, self state.Self, name str
 var errNoLeader = errors.New("no master has renewed its lease")
 
 // unled returns errNoLeader if no master leads a component, although this one's has had the time to.
-func unled(ctx context.Context, self state.Self, name string, running time.Duration) error {
-	api, err := kube.AdminOf(self.Secrets, netip.AddrPortFrom(self.Host.Address, spec.APIServerPort).String())
+func (look controlPlane) unled(ctx context.Context, name string, running time.Duration) error {
+	api, err := look.api()
 	if err != nil {
 		return err
 	}

@@ -180,10 +180,16 @@ func (m Manager) Disable(ctx context.Context, unit string) error {
 }
 
 // Active reports whether unit is running.
-func (m Manager) Active(ctx context.Context, unit string) (bool, error) {
-	u, err := m.Unit(ctx, unit)
-	return u.Active, err
+func (Manager) Active(ctx context.Context, unit string) (active bool, err error) {
+	err = call(ctx, "inspect "+unit, func(ctx context.Context, conn *dbus.Conn) error {
+		p, err := conn.GetUnitPropertyContext(ctx, unit, "ActiveState")
+		active = err == nil && isActive(p.Value.Value())
+		return err
+	})
+	return active, err
 }
+
+func isActive(state any) bool { return state == "active" || state == "reloading" }
 
 // Unit describes a unit. One that does not exist is no error.
 func (Manager) Unit(ctx context.Context, name string) (Unit, error) {
@@ -195,7 +201,7 @@ func (Manager) Unit(ctx context.Context, name string) (Unit, error) {
 		}
 		u.Exists = p["LoadState"] != "not-found"
 		u.Masked = p["LoadState"] == "masked"
-		u.Active = p["ActiveState"] == "active" || p["ActiveState"] == "reloading"
+		u.Active = isActive(p["ActiveState"])
 		u.Disabled = p["UnitFileState"] == "disabled" || p["UnitFileState"] == "enabled-runtime"
 		u.Stale, _ = p["NeedDaemonReload"].(bool)
 		u.KillsChildren = p["KillMode"] != "process" && p["KillMode"] != "none"
