@@ -25,6 +25,7 @@ func allParts() []part {
 		{name: "cluster", run: (*bench).clusters},
 
 		{name: "status", on: (*bench).status, long: true},
+		{name: "probes", on: (*bench).probes, long: true, extra: true},
 
 		{name: "worker", on: (*bench).oneMoreWorker},
 
@@ -47,6 +48,7 @@ func allParts() []part {
 
 		{name: "snapshot", run: (*bench).snapshots},
 
+		{name: "scale", run: (*bench).scale, extra: true},
 		{name: "crowd", run: (*bench).crowds, extra: true},
 	}
 }
