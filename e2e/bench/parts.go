@@ -35,6 +35,8 @@ func allParts() []part {
 
 		{name: "restore", on: (*bench).restores, long: true},
 
+		{name: "commands", on: (*bench).commands, long: true, extra: true},
+
 		{name: "outage", on: (*bench).outage, long: true},
 
 		{name: "replace", on: (*bench).replaceMaster, long: true},
