@@ -46,6 +46,8 @@ type Cluster struct {
 
 	// These are set by Parse for each of the Versions that the file leaves out.
 	unnamedKubernetes, unnamedEtcd, unnamedProfile bool
+	// ofPool is set while one pool's kubelet settings are checked. The rules that they can't affect are then left out.
+	ofPool bool
 	// judge is set by Load. It holds a cluster to the file's rules again, with the file's lines.
 	judge func(*Cluster) error
 	// locate is set with it, and gives problems the file's name and lines.

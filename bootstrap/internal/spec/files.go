@@ -247,11 +247,13 @@ func (c *Cluster) Readers(role Role, file string) (programs []string) {
 			programs = append(programs, l.program)
 		}
 	}
-	reads := hasFile(c.kubeletFiles(role, files), file)
-	for name := range c.Pools {
-		reads = reads || role == Worker && hasFile(c.InPool(name).kubeletFiles(role, files), file)
+	var ofPools []*yaml.Node
+	for _, pool := range c.Pools {
+		if role == Worker {
+			ofPools = append(ofPools, pool.Kubelet.Node)
+		}
 	}
-	if reads {
+	if hasFile(c.kubeletFiles(role, files, ofPools...), file) {
 		programs = append(programs, kubeletProgram)
 	}
 	return programs
@@ -261,7 +263,7 @@ func hasFile(files map[string]File, file string) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(files)), func(f File) bool { return f.Path == file })
 }
 
-func (c *Cluster) kubeletFiles(role Role, files []File) map[string]File {
+func (c *Cluster) kubeletFiles(role Role, files []File, moreSettings ...*yaml.Node) map[string]File {
 	kind, isNode := map[Role]string{Master: initKind, Worker: joinKind}[role]
 	if !isNode || len(files) == 0 {
 		return nil
@@ -270,8 +272,10 @@ func (c *Cluster) kubeletFiles(role Role, files []File) map[string]File {
 	for _, f := range c.flagsIn(flagList{kubeletProgram, kind, kubeletArgs}) {
 		texts = append(texts, f.value)
 	}
-	if doc := c.Document(kubeletKind); doc != nil {
-		leaves(doc, "", func(_ string, leaf *yaml.Node) { texts = append(texts, leaf.Value) })
+	for _, doc := range append(moreSettings, c.Document(kubeletKind)) {
+		if doc != nil {
+			leaves(doc, "", func(_ string, leaf *yaml.Node) { texts = append(texts, leaf.Value) })
+		}
 	}
 	return named(byPath(files), texts)
 }

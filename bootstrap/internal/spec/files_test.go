@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -115,5 +117,18 @@ func TestAFilesContentIsNotShown(t *testing.T) {
 	}
 	if mode := FileMode(mustMarshal(t, to)); mode != 0o600 {
 		t.Errorf("the cluster file has the mode %s", mode)
+	}
+}
+
+func TestAFileThatAPoolNamesIsNeededOnlyOnWorkers(t *testing.T) {
+	const file = "masters: [{id: 1, address: 10.0.0.11}]\npools: {a: {kubelet: {resolvConf: /srv/r}}}\nfiles: [{path: /srv/r, content: x, roles: [ROLE]}]\n"
+	for role, refused := range map[string]bool{"worker": false, "master": true} {
+		path := filepath.Join(t.TempDir(), "cluster.yaml")
+		if err := os.WriteFile(path, []byte(strings.Replace(file, "ROLE", role, 1)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, _, err := Load(path); (err != nil) != refused || refused && !strings.Contains(err.Error(), "no worker gets") {
+			t.Errorf("with the role %s: %v", role, err)
+		}
 	}
 }

@@ -84,7 +84,7 @@ func (c *Cluster) checkFilePath(file string) error {
 
 // checkFiles never quotes a file's content.
 func (r *report) checkFiles(c *Cluster) {
-	if !r.fitsLimits(c) {
+	if c.ofPool || !r.fitsLimits(c) {
 		return
 	}
 	for i, f := range c.Files {
@@ -146,7 +146,7 @@ var looksLikePath = regexp.MustCompile(`^(\.{0,2}|~)/\S+\.\w+$`)
 // checkFileReaders finds listed files that would not reach the program that names them. It is not among the rules of
 // Parse, since a worker's configuration lacks the masters' files.
 func (r *report) checkFileReaders(c *Cluster) {
-	if len(c.Files) == 0 || !new(report).fitsLimits(c) {
+	if c.ofPool || len(c.Files) == 0 || !new(report).fitsLimits(c) {
 		return
 	}
 	for i, f := range c.Files {

@@ -227,6 +227,9 @@ var hostPattern = regexp.MustCompile(`^(?:\w+://)?(\[[0-9a-fA-F:.]+\]|[\d.]+)(?:
 // checkOutside finds servers whose addresses lie in the range of pods or Services, whose routes would take their traffic.
 // It looks at each value of the first document that is a URL or an image's name.
 func (r *report) checkOutside(c *Cluster) {
+	if c.ofPool {
+		return
+	}
 	own, err := c.ownNode()
 	if err != nil {
 		return

@@ -113,7 +113,7 @@ func (r *report) checkPoolKubelets(c *Cluster) {
 			continue
 		}
 		in := c.InPool(name)
-		in.Pools = nil
+		in.Pools, in.ofPool = nil, true
 		own := func(all Problems) (news Problems) {
 			for _, p := range all {
 				if seen[[2]string{p.Field, p.Message}] {
