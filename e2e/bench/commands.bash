@@ -33,17 +33,17 @@ $(for key in {a..z}; do echo "      setting-$key = /srv/site-@/$key/$RANDOM"; do
 		echo '  extraSANs:'
 		each $((5 * n)) '    - api-@.example.com'
 	} >offline/cluster.yaml
-	bootstrap init -f offline/cluster.yaml --dir offline
-	bootstrap certs issue --client bench --secrets offline/secrets.yaml --out offline/client
+	bootstrap init -f offline/cluster.yaml --dir offline >/dev/null
 
 	for id in 1 2 3; do
 		mkdir -p hosts/$id/notes
+		each $((100 * n)) 'mkdir -p /srv/step-@ && echo "step @" >>/var/log/setup.log' >hosts/$id/setup.sh
 		{
-			each $((100 * n)) 'mkdir -p /srv/step-@ && echo "step @" >>/var/log/setup.log'
-			echo "etcd --name etcd$id --data-dir /var/lib/etcd --initial-cluster $(each 3 'etcd@=http://10.1.0.@:2380' | paste -sd,)" \
+			echo '[Service]'
+			echo "ExecStart=/usr/local/bin/etcd --name etcd$id --data-dir /var/lib/etcd --initial-cluster $(each 3 'etcd@=http://10.1.0.@:2380' | paste -sd,)" \
 				"--listen-peer-urls http://10.1.0.$id:2380 --initial-advertise-peer-urls http://10.1.0.$id:2380" \
 				"--listen-client-urls http://10.1.0.$id:2379 --advertise-client-urls http://10.1.0.$id:2379"
-		} >hosts/$id/start-etcd.sh
+		} >hosts/$id/etcd.service
 		split -l 50 offline/shop.yaml hosts/$id/notes/part-
 	done
 	{

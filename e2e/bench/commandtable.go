@@ -19,7 +19,7 @@ const (
 	bigFile   = "cluster file"
 	bigSetup  = "hosts' files"
 	bigState  = "cluster"
-	inputsKey = `At 1x, the cluster file has 3 masters, 5 SANs, 3 pools, 5 files and 50 add-on objects. Each of 3 hosts' files are a script of 100 lines and 25 other files.
+	inputsKey = `At 1x, the cluster file has 3 masters, 5 SANs, 3 pools, 5 files and 50 add-on objects. Each of 3 hosts' files are a unit, a script of 100 lines and 25 other files.
 The cluster has those pools, files and objects, 10 tokens of which 5 are revoked, 10 kubeconfigs and 3 backups.`
 )
 
@@ -39,7 +39,7 @@ func timedCommands() []timedCommand {
 		{name: "render", args: render + "--role etcd --id 1 --format compose", input: bigFile},
 		{name: "render", args: render + "--role worker --format cloud-init --new-token", input: bigFile},
 		{name: "certs issue", args: "--client other --secrets offline/secrets.yaml --out out", input: bigFile},
-		{name: "certs check", args: "--ca offline/client/ca.crt --cert offline/client/bench.crt --key offline/client/bench.key"},
+		{name: "certs check", args: "--ca ca.crt --cert member.pem --key member.pem", before: "cp /etc/bootstrap/pki/etcd/{ca.crt,member.pem} ."},
 		{name: "import", args: "--etcd-version 3.5.24 hosts/*", input: bigSetup},
 
 		{name: "etcdctl-env", input: bigState, onHost: true},

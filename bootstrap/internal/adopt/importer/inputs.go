@@ -40,7 +40,9 @@ type input struct {
 }
 
 type signature struct {
-	kind    inputKind
+	kind inputKind
+	// Every match contains one of words, which spares most files the slow pattern.
+	words   string
 	pattern *regexp.Regexp
 }
 
@@ -48,13 +50,13 @@ type signature struct {
 // and is refused there rather than passed over. The first that matches counts.
 var signatures = sync.OnceValue(func() []signature {
 	return []signature{
-		{otherFile, regexp.MustCompile(`(?m)^apiVersion\W+bootstrap/`)}, // An earlier import's output.
-		{dropInFile, regexp.MustCompile(`(?m)^[\s\pZ]*(\[(Unit|Service)\]|(ExecStart|Environment|EnvironmentFile)\s*=)`)},
-		{kubeadmFile, regexp.MustCompile(`(?m)^[^#\n]*(apiVersion\W+(kubeadm|kubelet\.config|kubeproxy\.config)\.k8s\.io/|kind\W+(Cluster|Init|Join|Kubelet|KubeProxy)Configuration\b)`)},
-		{calicoFile, regexp.MustCompile(`(?m)^[^#\n]*image\W.*calico/node\b`)},
-		{environmentFile, regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(initial-cluster|listen-(client|peer)-urls)\b)`)},
-		{cfsslJSON, regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|algo)["'”]\s*:`)},
-		{etcdFile, regexp.MustCompile(`(?m)(^|[{,])[\s\pZ]*["']?(data-dir|initial-cluster|(listen|advertise|initial-advertise)-(client|peer)-urls|(client|peer)-transport-security)["']?\s*:`)},
+		{otherFile, "bootstrap/", regexp.MustCompile(`(?m)^apiVersion\W+bootstrap/`)}, // An earlier import's output.
+		{dropInFile, "[Unit] [Service] ExecStart Environment", regexp.MustCompile(`(?m)^[\s\pZ]*(\[(Unit|Service)\]|(ExecStart|Environment|EnvironmentFile)\s*=)`)},
+		{kubeadmFile, "kubeadm.k8s.io/ .config.k8s.io/ Configuration", regexp.MustCompile(`(?m)^[^#\n]*(apiVersion\W+(kubeadm|kubelet\.config|kubeproxy\.config)\.k8s\.io/|kind\W+(Cluster|Init|Join|Kubelet|KubeProxy)Configuration\b)`)},
+		{calicoFile, "calico/node", regexp.MustCompile(`(?m)^[^#\n]*image\W.*calico/node\b`)},
+		{environmentFile, "ETCD_ --initial-cluster --listen-", regexp.MustCompile(`(?m)^[#\s\pZ]*(export\s+)?(ETCD_[A-Z_]+[\s\pZ]*=|\w+=.*--(initial-cluster|listen-(client|peer)-urls)\b)`)},
+		{cfsslJSON, "{", regexp.MustCompile(`(?is)^\s*((//|#|\x60)[^\n]*\s*|/\*.*?\*/\s*)*\{.*["'“](CN|signing|algo)["'”]\s*:`)},
+		{etcdFile, "data-dir initial-cluster -urls -transport-security", regexp.MustCompile(`(?m)(^|[{,])[\s\pZ]*["']?(data-dir|initial-cluster|(listen|advertise|initial-advertise)-(client|peer)-urls|(client|peer)-transport-security)["']?\s*:`)},
 	}
 })
 
@@ -71,7 +73,7 @@ func classify(name string, data []byte) (inputKind, error) {
 		return hostsFile, nil
 	}
 	for _, s := range signatures() {
-		if !s.pattern.MatchString(text) {
+		if !containsAny(text, s.words) || !s.pattern.MatchString(text) {
 			continue
 		}
 		if s.kind == dropInFile && filepath.Ext(name) != ".conf" {
@@ -80,6 +82,11 @@ func classify(name string, data []byte) (inputKind, error) {
 		return s.kind, nil
 	}
 	return otherFile, nil
+}
+
+// containsAny takes words with spaces between them.
+func containsAny(text, words string) bool {
+	return slices.ContainsFunc(strings.Fields(words), func(word string) bool { return strings.Contains(text, word) })
 }
 
 // maxFiles bounds a walk, which is far more than a host's /etc holds.

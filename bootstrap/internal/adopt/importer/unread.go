@@ -22,7 +22,8 @@ var (
 // holdsSettings reports whether a file's text has something that a user would expect in the cluster file.
 func holdsSettings(data []byte) bool {
 	text, _ := spec.Decode("", data) // What is not text holds none.
-	return settingsPattern.MatchString(text)
+	// Every match contains one of these words.
+	return containsAny(text, "etcd ETCD_ kubelet KUBELET_ kube- kubeadm kubeproxy initial-cluster -urls") && settingsPattern.MatchString(text)
 }
 
 const copyByHand = "copy what it sets to the cluster file; `bootstrap adopt` reads a running etcd instead"
