@@ -21,7 +21,7 @@ stop_and_restore() {
 		# A container that has exited has no task.
 		ctr --namespace k8s.io tasks kill --signal KILL "$id" || true
 	done
-	systemctl kill --signal KILL etcd
+	systemctl kill --kill-whom main --signal KILL etcd
 	systemctl stop etcd
 	while pgrep -x kube-apiserver; do sleep 0.02; done
 	mv /var/lib/etcd-data "/var/lib/etcd-data.before-$2"
