@@ -105,10 +105,14 @@ func (b Blob) compare(h hash.Hash, size int64) error {
 	return nil
 }
 
+// hugeBlob is the size past which a blob is likely to be the last that is still being verified. Smaller
+// ones are verified several at a time, so reading ahead would find no free core, and only cost CPU time.
+const hugeBlob = 256 << 20
+
 // Verify reads the content, and returns ErrCorrupt if it is not b's.
 func (b Blob) Verify(ctx context.Context) error {
 	h := sha256.New()
-	if err := b.CopyTo(ctx, h); err != nil {
+	if err := b.copyTo(ctx, h, b.Size > hugeBlob); err != nil {
 		return err
 	}
 	return b.compare(h, b.Size)
@@ -116,13 +120,17 @@ func (b Blob) Verify(ctx context.Context) error {
 
 // CopyTo copies the content to w.
 func (b Blob) CopyTo(ctx context.Context, w io.Writer) error {
+	return b.copyTo(ctx, w, b.Size > chunksAhead*chunk)
+}
+
+func (b Blob) copyTo(ctx context.Context, w io.Writer, ahead bool) error {
 	r, err := b.Open(ctx)
 	if err != nil {
 		return err
 	}
 	defer r.Close()
 	transfer := Copy
-	if b.Size > chunksAhead*chunk {
+	if ahead {
 		transfer = copyAhead
 	}
 	n, err := transfer(ctx, w, r)
