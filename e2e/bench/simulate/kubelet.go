@@ -32,6 +32,7 @@ const (
 	kubeletPort = 10999
 	// execTime is how long a simulated kubelet takes to run a command in a pod.
 	execTime = 200 * time.Millisecond
+	taskDone = `{"status":{"phase":"Succeeded","containerStatuses":[{"name":"task","state":{"terminated":{"exitCode":0}}}]}}`
 )
 
 // runPods ends each task's pod after taskTime, and removes the pods that are being deleted.
@@ -53,7 +54,7 @@ func (f *fleet) runPods(ctx context.Context) error {
 			AddFunc: func(object any) {
 				if pod, ok := ours(object); ok && pod.Spec.RestartPolicy == corev1.RestartPolicyNever {
 					time.AfterFunc(f.taskTime, func() {
-						_, err := pods.Patch(ctx, pod.Name, types.MergePatchType, []byte(`{"status":{"phase":"Succeeded"}}`), metav1.PatchOptions{}, "status")
+						_, err := pods.Patch(ctx, pod.Name, types.MergePatchType, []byte(taskDone), metav1.PatchOptions{}, "status")
 						report(err)
 					})
 				}
