@@ -3,10 +3,7 @@ package proxy
 import (
 	"bufio"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -17,7 +14,7 @@ import (
 
 const childVariable = "PROXY_BENCHMARK_SERVER"
 
-// TestMain is also the benchmarks' proxy, which needs a process of its own for its memory and
+// TestMain is also the benchmark's proxy, which needs a process of its own for its memory and
 // descriptors to be told from the clients' and the server's. It prints its address, and then the
 // memory that it uses for each line of input.
 func TestMain(m *testing.M) {
@@ -49,43 +46,6 @@ func startChild(b *testing.B, server string) (address string, memory func() floa
 		must(fmt.Fscanln(out, &bytes))
 		return bytes
 	}
-}
-
-// BenchmarkThroughput sends the API's bulk, a large list, over TLS as it really travels.
-func BenchmarkThroughput(b *testing.B) {
-	cert, ca := identity()
-	block := make([]byte, 1<<20)
-	direct := listenTCP(b, func(conn *net.TCPConn) {
-		for server := tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{cert}}); ; {
-			if _, err := server.Write(block); err != nil {
-				return
-			}
-		}
-	})
-	proxied, _ := startChild(b, direct)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(ca))
-	buffer := make([]byte, len(block))
-	const rounds = 64
-	download := func(address string) time.Duration {
-		conn := must(tls.Dial("tcp", address, &tls.Config{RootCAs: roots, ServerName: "kubernetes"}))
-		defer conn.Close()
-		start := time.Now()
-		for range rounds {
-			must(io.ReadFull(conn, buffer))
-		}
-		return time.Since(start)
-	}
-	// The two alternate, so that other load on the machine slows both.
-	var plain, through time.Duration
-	for b.Loop() {
-		plain += download(direct)
-		through += download(proxied)
-	}
-	megabytes := float64(b.N*rounds*len(block)) / 1e6
-	b.ReportMetric(megabytes/plain.Seconds(), "direct-MB/s")
-	b.ReportMetric(megabytes/through.Seconds(), "proxied-MB/s")
-	b.ReportMetric(plain.Seconds()/through.Seconds(), "ratio")
 }
 
 // BenchmarkOpenConnections holds 5,000 connections, and sends a byte there and back on each.

@@ -1,10 +1,13 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
+	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,11 +49,15 @@ func (p pipe) close() {
 	_ = unix.Close(p.w)
 }
 
+// splice never blocks, so the Go scheduler is not told of it. That would wake the runtime's monitor thread for each
+// call, which takes a quarter of a transfer's CPU time.
 func splice(from, to, limit int) (int, error) {
 	for {
-		n, err := unix.Splice(from, nil, to, nil, limit, unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
-		if !errors.Is(err, unix.EINTR) {
-			return max(int(n), 0), err
+		n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_NONBLOCK|unix.SPLICE_F_MOVE)
+		if errno == 0 {
+			return int(n), nil
+		} else if errno != unix.EINTR {
+			return 0, errno
 		}
 	}
 }
@@ -87,15 +94,35 @@ func relay(dst, src net.Conn) error {
 		}
 		return !errors.Is(failure, unix.EAGAIN)
 	}
+	flow := batcher{conn: src, raw: in}
 	for {
-		if err := errors.Join(in.Read(fill), failure); err != nil || held == 0 {
+		err := in.Read(fill)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			if err = flow.stop(); err == nil {
+				continue
+			}
+		}
+		if err := cmp.Or(err, failure); err != nil || held == 0 {
 			return err
 		}
-		if err := errors.Join(out.Write(drain), failure); err != nil {
+		n := held
+		if err := cmp.Or(out.Write(drain), failure); err != nil {
 			p.close()
 			return err
 		}
 		p.release()
+		flow.passed(n, time.Now())
+	}
+}
+
+// unpace gives a client on this host the plainest congestion control. A default such as BBR sets timers to space the
+// packets out, although loopback has no congestion.
+func unpace(client net.Conn) {
+	if peer, ok := client.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() {
+		if raw := rawConn(client); raw != nil {
+			// The default works too.
+			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+		}
 	}
 }
 

@@ -12,3 +12,5 @@ func relay(dst, src net.Conn) error {
 	_, err := io.Copy(dst, src)
 	return err
 }
+
+func unpace(net.Conn) {}

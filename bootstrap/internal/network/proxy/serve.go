@@ -39,6 +39,7 @@ type link struct {
 }
 
 func (p *proxy) serve(ctx context.Context, client net.Conn) {
+	unpace(client)
 	server, ok := p.connect(ctx)
 	if !ok {
 		_ = client.Close()
