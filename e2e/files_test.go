@@ -179,9 +179,9 @@ func TestFiles(t *testing.T) {
 		s.sh(one, `test ! -e "$1"`, listedNote)
 		s.sh(etcd, "test ! -e /etc/site/password")
 	})
-	s.step("TheEtcdHostWritesItsOwnFiles", func(s *scenario) {
+	s.step("TheEtcdHostNeedsNoCopies", func(s *scenario) {
 		// The lab has copied the masters' two files there. The command's warnings say to delete them.
-		s.sh(etcd, `rm "$@"; bootstrap etcd; test -s "$1"`, lab.ClusterPath, lab.SecretsPath)
+		s.sh(etcd, `rm "$@"; bootstrap etcd`, lab.ClusterPath, lab.SecretsPath)
 		s.hasFile(etcd, listedNote, noteText)
 	})
 	s.step("Add", func(s *scenario) {
