@@ -2,12 +2,8 @@ package controlplane
 
 import (
 	"context"
-	"os"
 	"slices"
-	"strings"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"example.com/bootstrap/bootstrap/internal/driver/kube/kubeadm"
 	"example.com/bootstrap/bootstrap/internal/state"
@@ -59,36 +55,5 @@ func RereadKeys(ctx context.Context, self state.Self) error {
 			return err
 		}
 	}
-	if err := await(ctx, self, since); err != nil {
-		return err
-	}
-	for _, name := range []string{controllerManager, scheduler} {
-		// A lease that is not released expires.
-		_ = releaseLease(ctx, self, name)
-	}
-	return nil
-}
-
-// releaseLease spares the cluster the wait for a leader whose process has ended on this host.
-func releaseLease(ctx context.Context, self state.Self, name string) error {
-	api, err := connect(self)
-	if err != nil {
-		return err
-	}
-	leases := api.CoordinationV1().Leases(metav1.NamespaceSystem)
-	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
-	if err != nil || lease.Spec.HolderIdentity == nil || lease.Spec.RenewTime == nil {
-		return err
-	}
-	hostname, err := os.Hostname()
-	if err != nil || !strings.HasPrefix(*lease.Spec.HolderIdentity, hostname+"_") {
-		return err
-	}
-	// A holder that lives renews every two seconds, and await has let this container run for longer.
-	if c, err := newest(ctx, self.Root, name); err != nil || !c.Running || !lease.Spec.RenewTime.Time.Before(c.Created) {
-		return err
-	}
-	lease.Spec.HolderIdentity = new("")
-	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-	return err
+	return await(ctx, self, since)
 }

@@ -45,6 +45,13 @@ func (s saved) sync() (err error) {
 
 func manifest(name string) string { return kubeadm.ManifestDir + "/" + name + ".yaml" }
 
+func manifests() (paths []string) {
+	for _, name := range kubeadm.ControlPlane() {
+		paths = append(paths, manifest(name))
+	}
+	return paths
+}
+
 // podsChange writes the static pods anew, and waits for those that differ.
 type podsChange struct {
 	self    state.Self
@@ -56,41 +63,33 @@ type podsChange struct {
 	old     saved
 	written map[string]time.Time
 
-	// note sets the rest, before each writing of the manifests.
-	before saved
-	begun  time.Time
-	pods   map[string]*oldPod
+	// The rest belongs to one way, forward or back. It began with the manifests in before, and leads to those in next.
+	begun        time.Time
+	before, next saved
+	// cgroups holds those of the pods that ran then, by component.
+	cgroups map[string]string
 }
 
 func newPodsChange(self state.Self, run Kubeadm, resumed bool) *podsChange {
-	c := &podsChange{self: self, kubeadm: run, resumed: resumed, written: map[string]time.Time{}, pods: map[string]*oldPod{}}
+	c := &podsChange{self: self, kubeadm: run, resumed: resumed, old: save(self.Root, manifests()...), written: map[string]time.Time{}, cgroups: map[string]string{}}
 	for _, name := range kubeadm.ControlPlane() {
 		c.written[name] = Changed(self.Root, manifest(name))
 	}
-	c.old = c.manifests()
 	return c
 }
 
-func (c *podsChange) manifests() saved {
-	var paths []string
-	for _, name := range kubeadm.ControlPlane() {
-		paths = append(paths, manifest(name))
-	}
-	return save(c.self.Root, paths...)
-}
-
-func (c *podsChange) run(ctx context.Context) error { return c.try(ctx, c.note, c.write, c.replaced) }
+func (c *podsChange) run(ctx context.Context) error { return c.try(ctx, c.note, c.generate, c.replace) }
 
 // runWith replaces the kubelet too. A kubelet of another minor release computes other UIDs for the static pods, and
 // starts them again beside the running ones. So the old pods stop first, and only the new kubelet starts the new ones.
 func (c *podsChange) runWith(ctx context.Context, kubelet kubeletChange) error {
 	var stopped bool
-	kubelet.lastly = []plan.Func{c.note, c.write, c.stop, func(context.Context) error { stopped = true; return nil }}
+	kubelet.lastly = []plan.Func{c.note, c.generate, c.writeAndStop, func(context.Context) error { stopped = true; return nil }}
 	errKubelet := kubelet.run(ctx)
-	if !stopped {
-		if c.begun.IsZero() {
-			return errKubelet
-		}
+	switch {
+	case c.begun.IsZero():
+		return errKubelet
+	case !stopped:
 		return c.try(ctx, func(context.Context) error { return errKubelet })
 	}
 	// After a failure the previous kubelet runs again, and the pods go on to the new release all the same.
@@ -105,27 +104,35 @@ func (c *podsChange) runWith(ctx context.Context, kubelet kubeletChange) error {
 
 // try puts the old manifests back if one of the steps fails.
 func (c *podsChange) try(ctx context.Context, steps ...plan.Func) error {
-	return workload.Restart{Name: "the control plane", Try: append(steps, c.probes), Undo: []plan.Func{c.note, c.old.restore, c.replaced}}.Run(ctx)
+	back := func(context.Context) error { c.next = c.old; return nil }
+	return workload.Restart{Name: "the control plane", Try: append(steps, c.probes), Undo: []plan.Func{c.note, back, c.replace}}.Run(ctx)
 }
 
 func (c *podsChange) note(ctx context.Context) error {
 	for _, name := range kubeadm.ControlPlane() {
-		c.pods[name] = findOldPod(ctx, c.self, name)
+		c.cgroups[name] = podCgroup(ctx, c.self, name)
 	}
-	c.before, c.begun = c.manifests(), time.Now()
+	c.before, c.begun = save(c.self.Root, manifests()...), time.Now()
 	return nil
 }
 
-func (c *podsChange) write(ctx context.Context) error {
-	if err := c.kubeadm(ctx, kubeadm.Manifests(c.self.Cluster, nextConfig)); err != nil {
-		return err
+// generate has kubeadm make the next manifests, out of the kubelet's sight if it can.
+func (c *podsChange) generate(ctx context.Context) (err error) {
+	if args := kubeadm.Manifests(c.self.Cluster, nextConfig); kubeadm.Rootless(c.self.Cluster) {
+		err = c.kubeadm(ctx, args)
+		c.next = save(c.self.Root, manifests()...)
+	} else {
+		c.next, err = dryRun(ctx, c.self.Root, c.kubeadm, append(args, "--dry-run"), manifests()...)
 	}
-	return WriteSigner(c.self)
+	for path, text := range c.next {
+		c.next[path] = withSigner(c.self, text)
+	}
+	return err
 }
 
-// stop ends the containers from before note.
-func (c *podsChange) stop(ctx context.Context) error {
-	err := c.manifests().sync()
+// writeAndStop ends the containers from before note, and does not wait for new ones.
+func (c *podsChange) writeAndStop(ctx context.Context) error {
+	err := errors.Join(c.next.restore(ctx), WriteSigner(c.self))
 	for _, name := range kubeadm.ControlPlane() {
 		if err == nil {
 			err = Restart(ctx, c.self.Root, name, c.begun)
@@ -134,36 +141,35 @@ func (c *podsChange) stop(ctx context.Context) error {
 	return err
 }
 
-// replaced waits for the pods whose manifests have changed since note.
-func (c *podsChange) replaced(ctx context.Context) (err error) {
-	root := c.self.Root
-	since, now := map[string]time.Time{APIServer: {}}, c.manifests()
+// replace writes the manifests that differ, and waits for their pods.
+func (c *podsChange) replace(ctx context.Context) (err error) {
+	root, since := c.self.Root, map[string]time.Time{APIServer: {}}
+	var swaps []swap
 	for _, name := range kubeadm.ControlPlane() {
 		path := root.Path(manifest(name))
-		if !bytes.Equal(c.before[path], now[path]) {
-			if since[name] = c.begun; c.pods[name] != nil {
-				defer meanwhile(ctx, c.self, 100*time.Millisecond, c.pods[name].makeWay)()
-			}
+		if text, has := c.next[path]; has && !bytes.Equal(c.before[path], text) {
+			s := swap{path, text, c.cgroups[name]}
+			since[name], swaps, err = c.begun, append(swaps, s), errors.Join(err, s.begin())
 			continue
 		}
-		// kubeadm writes a manifest that has not changed too, which would make its pod look old.
+		// kubeadm may have written a manifest that has not changed, which would make its pod look old.
 		err = errors.Join(err, unlessAbsent(os.Chtimes(path, time.Time{}, c.written[name])))
-		if c.resumed && now[path] != nil {
+		if c.resumed && c.before[path] != nil {
 			since[name] = c.written[name]
 			err = errors.Join(err, Restart(ctx, root, name, since[name]))
 		}
 	}
-	if err := errors.Join(err, now.sync()); err != nil {
-		return err
+	if err = errors.Join(err, WriteSigner(c.self), save(root, manifests()...).sync()); err == nil {
+		err = Restart(ctx, root, APIServer, since[APIServer])
 	}
-	if err := Restart(ctx, root, APIServer, since[APIServer]); err != nil {
+	if err := errors.Join(err, finishSwaps(ctx, swaps)); err != nil {
 		return err
 	}
 	return await(ctx, c.self, since)
 }
 
 func (c *podsChange) probes(ctx context.Context) error {
-	if path := c.self.Root.Path(manifest(APIServer)); !c.resumed && bytes.Equal(c.old[path], c.manifests()[path]) {
+	if path := c.self.Root.Path(manifest(APIServer)); !c.resumed && bytes.Equal(c.old[path], c.next[path]) {
 		return nil
 	}
 	return checkProbes(ctx, c.self)

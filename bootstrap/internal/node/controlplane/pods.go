@@ -123,7 +123,7 @@ func await(ctx context.Context, self state.Self, since map[string]time.Time) err
 	}
 	ctx, cancel := plan.Within(ctx, startBound)
 	defer cancel()
-	defer handOverLeases(ctx, self)()
+	defer handOverLeases(ctx, self, api)()
 	crashed := map[string]map[string]bool{}
 	var rejected rejections
 	overdue := time.After(replaceBound)

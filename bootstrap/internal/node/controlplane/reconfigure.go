@@ -117,27 +117,37 @@ func ReconfigureWorker(ctx context.Context, self state.Self, run Kubeadm, fetch 
 // writeKubeletFiles takes some of the kubelet's files from a dry run of kubeadm. A real run stops the kubelet
 // first, and leaves it stopped if it is killed.
 func writeKubeletFiles(ctx context.Context, self state.Self, run Kubeadm, config string, paths ...string) error {
-	pattern := self.Root.Path(kubeadm.DryRunDirs)
+	files, err := dryRun(ctx, self.Root, run, kubeadm.MasterKubelet(self.Cluster, config), paths...)
+	for _, path := range paths {
+		// kubeadm does not write all of them in every release.
+		if data, written := files[self.Root.Path(path)]; written && err == nil {
+			err = atomicfile.Write(self.Root.Path(path), data, 0o644)
+		}
+	}
+	return err
+}
+
+// dryRun returns what a dry run of kubeadm would write at these paths. It writes none whose phase the user skips.
+func dryRun(ctx context.Context, root state.Root, run Kubeadm, args []string, paths ...string) (saved, error) {
+	pattern := root.Path(kubeadm.DryRunDirs)
 	earlier, errEarlier := filepath.Glob(pattern)
-	errRun := run(ctx, kubeadm.MasterKubelet(self.Cluster, config))
+	errRun := run(ctx, args)
 	dirs, errDirs := filepath.Glob(pattern)
 	dirs = slices.DeleteFunc(dirs, func(dir string) bool { return slices.Contains(earlier, dir) })
 	if err := errors.Join(errEarlier, errRun, errDirs); err != nil {
-		return err
+		return nil, err
 	} else if len(dirs) != 1 {
-		return fmt.Errorf("kubeadm made %d folders named %s, and one was expected", len(dirs), kubeadm.DryRunDirs)
+		return nil, fmt.Errorf("kubeadm made %d folders named %s, and one was expected", len(dirs), kubeadm.DryRunDirs)
 	}
+	files := saved{}
 	for _, path := range paths {
-		data, err := os.ReadFile(filepath.Join(dirs[0], filepath.Base(path)))
-		if err == nil {
-			err = atomicfile.Write(self.Root.Path(path), data, 0o644)
-		}
-		// kubeadm does not write all of them in every release, and none if the user skips its phase.
-		if unlessAbsent(err) != nil {
-			return err
+		if data, err := os.ReadFile(filepath.Join(dirs[0], filepath.Base(path))); err == nil {
+			files[root.Path(path)] = data
+		} else if unlessAbsent(err) != nil {
+			return nil, err
 		}
 	}
-	return os.RemoveAll(dirs[0])
+	return files, os.RemoveAll(dirs[0])
 }
 
 // coverNames does what kubeadm never does to a certificate that exists. The server reads it unasked.

@@ -9,8 +9,8 @@ import (
 	api "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// PodCgroup returns the UID and the cgroup of the newest pod with this name. Both are empty if there is none.
-func (c Client) PodCgroup(ctx context.Context, namespace, name string) (uid, cgroup string, err error) {
+// PodCgroup returns the cgroup of the newest pod with this name, or "" if there is none.
+func (c Client) PodCgroup(ctx context.Context, namespace, name string) (cgroup string, err error) {
 	err = c.call(ctx, "look up pod "+name, queryLimit, func(ctx context.Context, rt api.RuntimeServiceClient) error {
 		labels := map[string]string{"io.kubernetes.pod.namespace": namespace, "io.kubernetes.pod.name": name}
 		list, err := rt.ListPodSandbox(ctx, &api.ListPodSandboxRequest{Filter: &api.PodSandboxFilter{LabelSelector: labels}})
@@ -30,8 +30,8 @@ func (c Client) PodCgroup(ctx context.Context, namespace, name string) (uid, cgr
 			}
 		}
 		err = json.Unmarshal([]byte(status.GetInfo()["info"]), &info)
-		uid, cgroup = pod.GetMetadata().GetUid(), info.Config.Linux.Parent
+		cgroup = info.Config.Linux.Parent
 		return err
 	})
-	return uid, cgroup, err
+	return cgroup, err
 }

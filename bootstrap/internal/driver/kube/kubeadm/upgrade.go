@@ -14,6 +14,9 @@ import (
 // Manifests returns the arguments that write a running master's static pods anew.
 func Manifests(c *spec.Cluster, config string) []string { return initWith(c, config, "control-plane") }
 
+// Rootless reports whether the control plane runs as other users than root. A dry run of Manifests leaves that out.
+func Rootless(c *spec.Cluster) bool { return readInit(c).rootless == true }
+
 // DryRunDirs matches the folders that kubeadm makes for dry runs of init.
 const DryRunDirs = Dir + "/tmp/kubeadm-init-dryrun*"
 

@@ -4,14 +4,11 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path"
-	"slices"
 	"testing"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -19,16 +16,12 @@ import (
 	"example.com/bootstrap/bootstrap/internal/driver/host/cri"
 )
 
-// holding returns a client of a server that has one object, and the requests that would change it.
-func holding(t *testing.T, object metav1.Object) (kubernetes.Interface, *[]string) {
-	var writes []string
+// holding returns a client of a server that has one object.
+func holding(t *testing.T, object metav1.Object) kubernetes.Interface {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if path.Base(r.URL.Path) != object.GetName() {
 			w.WriteHeader(http.StatusNotFound)
 			return
-		}
-		if r.Method != http.MethodGet {
-			writes = append(writes, r.Method)
 		}
 		if r.Method == http.MethodPut {
 			_ = json.NewDecoder(r.Body).Decode(object)
@@ -37,25 +30,7 @@ func holding(t *testing.T, object metav1.Object) (kubernetes.Interface, *[]strin
 		_ = json.NewEncoder(w).Encode(object)
 	}))
 	t.Cleanup(server.Close)
-	return kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}), &writes
-}
-
-func TestOnlyTheMirrorOfAPodThatHasEndedIsDeleted(t *testing.T) {
-	for mirrors, want := range map[string][]string{"old": {http.MethodDelete}, "new": nil} {
-		pod := oldPod{name: "kube-apiserver-a", uid: "old", cgroup: t.TempDir()}
-		api, writes := holding(t, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: pod.name, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: mirrors}}})
-		for range 3 {
-			if pod.makeWay(t.Context(), api) || len(*writes) > 0 {
-				t.Fatalf("it acts while the pod still has its cgroup: %q", *writes)
-			}
-		}
-		if err := os.Remove(pod.cgroup); err != nil {
-			t.Fatal(err)
-		}
-		if early, done := pod.makeWay(t.Context(), api), pod.makeWay(t.Context(), api); early || !done || !slices.Equal(*writes, want) {
-			t.Errorf("with the mirror of the %s pod: done is %v and then %v, and it has sent %q", mirrors, early, done, *writes)
-		}
-	}
+	return kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}})
 }
 
 func TestOnlyTheLeaseOfAProcessThatHasEndedIsReleased(t *testing.T) {
@@ -80,8 +55,7 @@ func TestOnlyTheLeaseOfAProcessThatHasEndedIsReleased(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec:       coordinationv1.LeaseSpec{HolderIdentity: new(c.holder), RenewTime: new(metav1.NewMicroTime(c.renewed))},
 		}
-		api, _ := holding(t, lease)
-		releaseLeases(t.Context(), api, "a", []cri.Container{c.container})
+		releaseLeases(t.Context(), holding(t, lease), "a", []cri.Container{c.container})
 		if holder := *lease.Spec.HolderIdentity; (holder == "") != c.released {
 			t.Errorf("%s: the holder is %q", what, holder)
 		}
