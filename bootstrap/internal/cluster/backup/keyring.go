@@ -166,7 +166,7 @@ func (c Catalog) SecretsFor(ctx context.Context, self state.Self, o Opened, from
 	case from != "":
 		k, err = c.namedKeyring(ctx, self, from, key, work)
 	case self.Host.Incarnation != nil && self.Secrets.Complete():
-		return Keyring{From: self.Host.Identity().String(), File: []byte(self.Config.Secrets)}, nil
+		return Keyring{From: self.Host.Identity().String(), File: []byte(self.Config.Secrets), secrets: self.Secrets}.withTextsOf(own)
 	default:
 		if k, err = c.newest(own); err == nil {
 			err = c.checkAllRead(ctx, k, key)
@@ -182,7 +182,17 @@ func (c Catalog) SecretsFor(ctx context.Context, self state.Self, o Opened, from
 		plan.Warnf(ctx, "keys were replaced after %s, so the secrets are those of %s. Its cluster file is the earlier one: take out any host that has left since", o.Name, k.From)
 	}
 	plan.Warnf(ctx, "%s", k.describe(from == "" && len(c.keyrings) > 0))
-	return k, nil
+	return k.withTextsOf(own)
+}
+
+// withTextsOf returns k with the manifests and listed files of a backup, since its cluster file has their digests.
+func (k Keyring) withTextsOf(backup Keyring) (_ Keyring, err error) {
+	if s := *k.secrets; !maps.Equal(s.Texts, backup.secrets.Texts) {
+		s.Texts = backup.secrets.Texts
+		k.secrets = &s
+		k.File, err = s.Marshal()
+	}
+	return k, err
 }
 
 // checkAllRead refuses secrets that may not be the newest.

@@ -14,6 +14,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/driver/etcd/snapshot/snapshottest"
 	"example.com/bootstrap/bootstrap/internal/pki"
 	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
@@ -209,5 +210,22 @@ func TestADrillsSecretsAreNotTheNewest(t *testing.T) {
 	plant(t, present, 4)
 	if secrets, said := unpacked(t, production, before.Name, "", key); secrets != present.Config.Secrets {
 		t.Errorf("not production's present secrets: %s", said)
+	}
+}
+
+func TestAnEarlierBackupIsUnpackedWithItsOwnTexts(t *testing.T) {
+	self, key := master(t)
+	withBucket(t, self)
+	withText := func(self state.Self, digest string) state.Self {
+		s := *self.Secrets
+		s.Texts = map[string]spec.Packed{digest: spec.Pack(digest)}
+		return under(t, self, &s)
+	}
+	self = withText(self, "earlier")
+	before := plant(t, self, 3)
+	self = withText(afterRotation(t, self), "later")
+	plant(t, self, 4)
+	if got, said := unpacked(t, self, before.Name, "", key); got != withText(self, "earlier").Config.Secrets {
+		t.Errorf("the secrets are not the newest keys with the backup's own texts; the command said: %s", said)
 	}
 }
