@@ -39,6 +39,11 @@ func Fill(path string, mode fs.FileMode, write func(io.Writer) error) error {
 	return place(path, mode, func(f *os.File) error { return write(&paced{file: f}) }, os.Rename)
 }
 
+// FillUncached is Fill for a large file that is not read soon. It keeps reusing a few pages of the cache.
+func FillUncached(path string, mode fs.FileMode, write func(io.Writer) error) error {
+	return place(path, mode, func(f *os.File) error { return write(&paced{file: f, evicts: true}) }, os.Rename)
+}
+
 // Create is Write for a file that must not exist yet. If it does, the error matches fs.ErrExist.
 func Create(path string, data []byte, mode fs.FileMode) error {
 	write := func(f *os.File) error { return fill(f, bytes.NewReader(data)) }
@@ -88,6 +93,7 @@ const PaceBytes = 4 << 20
 // paced writes to a file, and calls Pace when it is due.
 type paced struct {
 	file    *os.File
+	evicts  bool
 	unpaced int
 }
 
@@ -95,6 +101,9 @@ func (w *paced) Write(p []byte) (int, error) {
 	n, err := w.file.Write(p)
 	if w.unpaced += n; err == nil && w.unpaced >= PaceBytes {
 		w.unpaced, err = 0, Pace(w.file)
+		if w.evicts {
+			Evict(w.file)
+		}
 	}
 	return n, err
 }

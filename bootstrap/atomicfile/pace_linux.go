@@ -18,3 +18,9 @@ func Pace(f *os.File) error {
 	}
 	return os.NewSyscallError("sync_file_range", err)
 }
+
+// Evict starts writing f out, and drops what is written from the page cache, where gigabytes that
+// nobody reads would push out what the host needs. It is only advice: a later Sync reports any failure.
+func Evict(f *os.File) {
+	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED)
+}

@@ -276,7 +276,7 @@ func copyFile(ctx context.Context, f *os.File, path string) error {
 	for err == nil {
 		if err = context.Cause(ctx); err == nil {
 			_, err = io.CopyN(out, f, 32<<20)
-			evict(out)
+			atomicfile.Evict(out)
 		}
 	}
 	if errors.Is(err, io.EOF) {

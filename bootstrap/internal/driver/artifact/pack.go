@@ -103,7 +103,7 @@ func (p *Pack) scratch() (*os.File, error) {
 func (p *Pack) Save(ctx context.Context, path string, progress func(done int64)) (string, error) {
 	out := &summing{sum: sha256.New(), report: progress}
 	var cause error
-	err := atomicfile.Fill(path, 0o644, func(w io.Writer) error {
+	err := atomicfile.FillUncached(path, 0o644, func(w io.Writer) error {
 		out.file = w
 		cause = p.Write(ctx, out)
 		return cause

@@ -19,6 +19,10 @@ import (
 // file system has to write, which may be gigabytes of someone else's.
 const fewEntries = 32
 
+// worthPacing is the size from which a file is sent to the disk as soon as it is whole. Otherwise a layer of
+// many files would reach the disk all at once, and hold up the syncs of an etcd there.
+const worthPacing = 64 << 10
+
 // flusher gets a layer onto the disk. It stands between the layer and whoever unpacks it.
 type flusher struct {
 	layer io.Reader
@@ -34,6 +38,11 @@ type flusher struct {
 
 // begin is told of each entry, and keeps them all.
 func (f *flusher) begin(h *tar.Header) (keep bool, _ error) {
+	if f.unpaced >= worthPacing {
+		if err := f.pace(); err != nil {
+			return false, err
+		}
+	}
 	f.current, f.unpaced = path.Join(".", h.Name), 0
 	f.entries++
 	f.special = f.special || h.Typeflag != tar.TypeReg && h.Typeflag != tar.TypeDir || strings.HasPrefix(path.Base(h.Name), ".wh.")
@@ -42,17 +51,23 @@ func (f *flusher) begin(h *tar.Header) (keep bool, _ error) {
 
 func (f *flusher) Read(p []byte) (int, error) {
 	if f.unpaced >= atomicfile.PaceBytes {
-		f.unpaced = 0
-		// A file that is not found under its name is left to finish.
-		if file, err := f.root.OpenFile(f.current, os.O_RDONLY|unix.O_NONBLOCK, 0); err == nil {
-			if err := errors.Join(atomicfile.Pace(file), file.Close()); err != nil {
-				return 0, err
-			}
+		if err := f.pace(); err != nil {
+			return 0, err
 		}
 	}
 	n, err := f.layer.Read(p)
 	f.unpaced += n
 	return n, err
+}
+
+// pace sends the current entry to the disk. A file that is not found under its name is left to finish.
+func (f *flusher) pace() error {
+	f.unpaced = 0
+	file, err := f.root.OpenFile(f.current, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	return errors.Join(atomicfile.Pace(file), file.Close())
 }
 
 // finish makes all that was unpacked durable.

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package artifact
-
-import "os"
-
-func evict(*os.File) {}
