@@ -18,6 +18,10 @@ const OnWake time.Duration = math.MaxInt64
 // logAgainAfter is how long a Loop keeps quiet about the error that it logged last.
 const logAgainAfter = 10 * time.Minute
 
+// beat is the clock by which the frequent loops run. To wake an idle process costs more than most of their rounds, so a
+// pause of one or two beats ends on a beat, and they all share one wake-up.
+const beat = 500 * time.Millisecond
+
 // Loop is work that a daemon repeats for as long as it runs.
 type Loop struct {
 	// Name is the action, as the log names it when a round fails.
@@ -84,6 +88,9 @@ func (l Loop) pause(ctx context.Context, retry time.Duration) bool {
 	d := cmp.Or(retry, l.Every)
 	if l.Due != nil {
 		d = min(l.Due(), cmp.Or(retry, OnWake))
+	}
+	if retry == 0 && (d == beat || d == 2*beat) {
+		d -= time.Duration(time.Now().UnixNano()) % beat
 	}
 	select {
 	case <-ctx.Done():

@@ -65,3 +65,27 @@ func TestWhenALoopRunsAndWhatItLogs(t *testing.T) {
 		})
 	}
 }
+
+func TestFrequentLoopsWakeTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2200*time.Millisecond)
+		defer cancel()
+		var (
+			begun = time.Now()
+			times [3][]time.Duration
+			loops []Loop
+		)
+		for i, every := range []time.Duration{beat, 2 * beat, 700 * time.Millisecond} {
+			loops = append(loops, Loop{Every: every, Round: func(context.Context) error {
+				times[i] = append(times[i], time.Since(begun))
+				time.Sleep(10 * time.Millisecond)
+				return nil
+			}})
+		}
+		time.Sleep(30 * time.Millisecond)
+		Repeat(ctx, slog.New(slog.DiscardHandler), loops...)
+		if got := fmt.Sprint(times); got != "[[500ms 1s 1.5s 2s] [1s 2s] [730ms 1.44s 2.15s]]" {
+			t.Errorf("ran at %s", got)
+		}
+	})
+}

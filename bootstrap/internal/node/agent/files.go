@@ -1,67 +1,37 @@
 package agent
 
 import (
-	"os"
-	"slices"
-	"sync"
-
 	"example.com/bootstrap/bootstrap/internal/driver/rpc"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/peers"
 	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/state/memo"
 )
 
-// files reads the host's records and certificate again only when one has been replaced.
+// files reads the host's records and certificate again only when one has been replaced. With an error, each method
+// returns the last value that could be read.
 type files struct {
-	root state.Root
+	root       state.Root
+	lastOwn    memo.Value[ownRecords]
+	lastLedger memo.Value[state.Ledger]
+}
 
-	mu           sync.Mutex
-	read         []os.FileInfo
-	cachedSelf   state.Self
-	cachedTrust  rpc.Trust
-	ledgerRead   os.FileInfo
-	cachedLedger state.Ledger
+type ownRecords struct {
+	self  state.Self
+	trust rpc.Trust
 }
 
 func (f *files) load() (state.Self, rpc.Trust, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var infos []os.FileInfo
-	for _, path := range []string{state.HostFile, state.ConfigFile, state.AgentPair} {
-		if info, err := os.Stat(f.root.Path(path)); err == nil {
-			infos = append(infos, info)
+	own, err := f.lastOwn.Get(func() (own ownRecords, err error) {
+		if own.self, err = f.root.Self(); err == nil {
+			own.trust, err = peers.OwnTrust(own.self)
 		}
-	}
-	if f.read != nil && slices.EqualFunc(infos, f.read, same) {
-		return f.cachedSelf, f.cachedTrust, nil
-	}
-	self, err := f.root.Self()
-	if err != nil {
-		return self, rpc.Trust{}, err
-	}
-	trust, err := peers.OwnTrust(self)
-	if err == nil {
-		f.read, f.cachedSelf, f.cachedTrust = infos, self, trust
-	}
-	return self, trust, err
+		return own, err
+	}, f.root.Path(state.HostFile), f.root.Path(state.ConfigFile), f.root.Path(state.AgentPair))
+	return own.self, own.trust, err
 }
 
-// ledger returns the last one that could be read, with the error of one that can't.
 func (f *files) ledger() (state.Ledger, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	info, _ := os.Stat(f.root.Path(state.LedgerFile))
-	if info != nil && f.ledgerRead != nil && same(info, f.ledgerRead) {
-		return f.cachedLedger, nil
-	}
-	ledger, err := f.root.Ledger()
-	if err == nil {
-		f.ledgerRead, f.cachedLedger = info, ledger
-	}
-	return f.cachedLedger, err
-}
-
-func same(a, b os.FileInfo) bool {
-	return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size()
+	return f.lastLedger.Get(f.root.Ledger, f.root.Path(state.LedgerFile), f.root.Path(state.CopyOf(state.LedgerFile)))
 }
 
 func (f *files) self() (state.Self, error) {

@@ -101,13 +101,12 @@ func (d *Daemon) whileSecretsLast(ctx context.Context, self state.Self) (context
 // while returns a context that ends once the host's records no longer meet a condition.
 func (d *Daemon) while(ctx context.Context, holds func(state.Self) bool) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		for plan.Pause(ctx, followSecretsEvery) {
-			if now, err := d.files.self(); err == nil && !holds(now) {
-				cancel()
-			}
+	go plan.Repeat(ctx, d.log, plan.Loop{Every: followSecretsEvery, Round: func(context.Context) error {
+		if now, err := d.files.self(); err == nil && !holds(now) {
+			cancel()
 		}
-	}()
+		return nil
+	}})
 	return ctx, cancel
 }
 

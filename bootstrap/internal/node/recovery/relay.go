@@ -52,8 +52,12 @@ type relay struct {
 
 // loadRelay returns nil on a host that is no worker. With an error too, the worker goes on without its notice.
 func loadRelay(root state.Root) (*relay, error) {
+	// The host's record is much cheaper to decode than its configuration.
+	if host, err := root.Host(); err != nil || host.Role != spec.Worker || host.Leaving {
+		return nil, err
+	}
 	self, err := root.Self()
-	if errors.Is(err, state.ErrNoRole) || err == nil && (self.Host.Role != spec.Worker || self.Host.Leaving) {
+	if errors.Is(err, state.ErrNoRole) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

@@ -151,7 +151,7 @@ func withWorkingEndpoint(ctx context.Context, network Network, self state.Self) 
 
 // followEndpoint is a round of the upkeep. It takes the host's lock only once there is something to do.
 func followEndpoint(ctx context.Context, env Env, log *slog.Logger) error {
-	self, runs, err := containerHost(env.Root)
+	self, runs, err := containerHost(env)
 	if !runs || self.Host.Role != spec.Worker || !self.Host.Joined {
 		return err
 	}

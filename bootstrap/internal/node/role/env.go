@@ -30,6 +30,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/state/memo"
 )
 
 // Env is all that a run touches.
@@ -46,6 +47,17 @@ type Env struct {
 	Works func(context.Context, Env, state.Self) error
 	// Superseded, if set, reports whether the operation that the run is a part of has gone on without it.
 	Superseded func(context.Context) bool
+
+	// lastSelf is set in the upkeep service, whose loops ask for the same records every few seconds.
+	lastSelf *memo.Value[state.Self]
+}
+
+// readSelf is Root.Self, for a caller that does not change the result.
+func (e Env) readSelf() (state.Self, error) {
+	if e.lastSelf == nil {
+		return e.Root.Self()
+	}
+	return e.lastSelf.Get(e.Root.Self, e.Root.Path(state.HostFile), e.Root.Path(state.ConfigFile))
 }
 
 // Local is this host.

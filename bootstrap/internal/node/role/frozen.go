@@ -14,7 +14,7 @@ import (
 // restartFrozen kills the agent or the proxy if it is frozen. The agent does the same for etcd.
 func restartFrozen(ctx context.Context, env Env, log *slog.Logger) (faults error) {
 	// The rest of Upkeep reports records that can't be read, and an engine that does not answer.
-	self, runs, _ := containerHost(env.Root)
+	self, runs, _ := containerHost(env)
 	if !runs {
 		return nil
 	}

@@ -105,8 +105,8 @@ func bootRevocations(ctx context.Context, self state.Self) error {
 }
 
 // keepRevocations puts back a list that is missing, damaged or out of date while the agent is down.
-func keepRevocations(root state.Root) error {
-	self, err := root.Self()
+func keepRevocations(env Env) error {
+	self, err := env.readSelf()
 	if errors.Is(err, state.ErrNoRole) || err == nil && !self.Host.Joined {
 		return nil
 	} else if err != nil {

@@ -16,6 +16,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
+	"example.com/bootstrap/bootstrap/internal/state/memo"
 )
 
 const (
@@ -38,6 +39,7 @@ const (
 // Only followEndpoint takes the host's lock, which turns a user's command away. An import is atomic, and safe to repeat.
 func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
 	defer env.Engines.Close()
+	env.lastSelf = new(memo.Value[state.Self])
 	started, err := os.Stat(env.Root.Path(state.Binary))
 	if err != nil {
 		return err
@@ -73,20 +75,20 @@ func Upkeep(ctx context.Context, env Env, log *slog.Logger) error {
 		{Name: "restart containerd, which has not read its configuration", AtOnce: true, Every: upkeepEvery, Round: restartContainerd},
 		{Name: "put the images in place", AtOnce: true, Every: upkeepEvery, Retry: upkeepEvery, MaxRetry: upkeepAtLeastEvery, Round: importImages},
 		{Name: "trim the containers' logs", AtOnce: true, Every: upkeepEvery, Round: func(context.Context) error { return containerd.TrimLogs(env.Root.Path(state.LogDir)) }},
-		{Name: "put the list of revoked credentials in place", AtOnce: true, Every: upkeepEvery, Round: func(context.Context) error { return keepRevocations(env.Root) }},
+		{Name: "put the list of revoked credentials in place", AtOnce: true, Every: upkeepEvery, Round: func(context.Context) error { return keepRevocations(env) }},
 		{Name: "set the containers' OOM scores", AtOnce: true, Every: protectEvery, Round: func(ctx context.Context) error { return protectContainers(ctx, env) }},
 		{Name: "follow a change of the endpoint", AtOnce: true, Every: upkeepEvery, Round: func(ctx context.Context) error { return followEndpoint(ctx, env, log) }},
 		{Name: "restart a frozen agent or proxy", Every: thawEvery, Round: func(ctx context.Context) error { return restartFrozen(ctx, env, log) }},
 	}...)
-	if err := handOverAtShutdown(ctx, env.Root); err != nil {
+	if err := handOverAtShutdown(ctx, env); err != nil {
 		log.Error("hand the virtual IP over", "error", err)
 	}
 	return nil
 }
 
 // containerHost returns the host, and whether it is one that runs our containers.
-func containerHost(root state.Root) (self state.Self, runs bool, err error) {
-	if self, err = root.Self(); errors.Is(err, state.ErrNoRole) {
+func containerHost(env Env) (self state.Self, runs bool, err error) {
+	if self, err = env.readSelf(); errors.Is(err, state.ErrNoRole) {
 		return self, false, nil
 	}
 	return self, err == nil && !self.Host.Leaving && !self.Host.EtcdOnly, err
@@ -95,7 +97,7 @@ func containerHost(root state.Root) (self state.Self, runs bool, err error) {
 func protectContainers(ctx context.Context, env Env) error {
 	ctx, cancel := context.WithTimeout(ctx, upkeepEvery)
 	defer cancel()
-	self, runs, err := containerHost(env.Root)
+	self, runs, err := containerHost(env)
 	if !runs || !engine.MayLowerOOMScores() {
 		return err
 	}
@@ -110,7 +112,7 @@ func protectContainers(ctx context.Context, env Env) error {
 func restoreImages(ctx context.Context, env Env, log *slog.Logger) error {
 	ctx, cancel := context.WithTimeout(ctx, importBound)
 	defer cancel()
-	self, runs, err := containerHost(env.Root)
+	self, runs, err := containerHost(env)
 	if !runs {
 		return err
 	}

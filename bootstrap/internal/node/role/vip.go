@@ -27,10 +27,10 @@ func (r *run) checkVIP(ctx context.Context) error {
 
 // handOverAtShutdown moves the virtual IP off a host that shuts down. systemd stops the upkeep service before the
 // container runtime and the network, but it may stop the containers only after those.
-func handOverAtShutdown(ctx context.Context, root state.Root) error {
+func handOverAtShutdown(ctx context.Context, env Env) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	self, runs, _ := containerHost(root)
+	self, runs, _ := containerHost(env)
 	if !runs || self.Host.Role != spec.Master || self.Cluster.Kubernetes.VIP == "" {
 		return nil
 	}
