@@ -129,11 +129,13 @@ func (b Blob) copyTo(ctx context.Context, w io.Writer, ahead bool) error {
 		return err
 	}
 	defer r.Close()
-	transfer := Copy
+	var n int64
 	if ahead {
-		transfer = copyAhead
+		n, err = copyAhead(ctx, w, r)
+	} else {
+		// Most blobs are documents of a few hundred bytes.
+		n, err = copyBy(ctx, w, r, min(max(b.Size, 512), copyBytes))
 	}
-	n, err := transfer(ctx, w, r)
 	if err == nil && n != b.Size {
 		return fmt.Errorf("%w: %.19s has %d bytes, not %d", ErrCorrupt, b.Digest, n, b.Size)
 	}
@@ -153,10 +155,17 @@ func (b Blob) ReadAll(ctx context.Context) ([]byte, error) {
 	return buf.Bytes(), err
 }
 
+// copyBytes is the most that Copy reads at a time.
+const copyBytes = 256 << 10
+
 // Copy is io.Copy that stops when ctx ends.
 func Copy(ctx context.Context, w io.Writer, r io.Reader) (int64, error) {
+	return copyBy(ctx, w, r, copyBytes)
+}
+
+func copyBy(ctx context.Context, w io.Writer, r io.Reader, size int64) (int64, error) {
 	// The wrappers hide ReadFrom and WriteTo, which would use small buffers of their own.
-	return io.CopyBuffer(struct{ io.Writer }{w}, Cancellable(ctx, r), make([]byte, 256<<10))
+	return io.CopyBuffer(struct{ io.Writer }{w}, Cancellable(ctx, r), make([]byte, size))
 }
 
 // Cancellable returns r with reads that fail once ctx has ended.
