@@ -182,6 +182,10 @@ func (m *Member) decide(ctx context.Context) (w *world, view formation.View, act
 	if view.Target() == nil || view.Disk.Marker.Held || action.Verb != formation.Wait && (action.Verb != formation.Start || !m.started) {
 		return w, view, action, nil
 	}
+	// An etcd that has just been started writes its data or exits, whatever the others would answer.
+	if m.started && view.Running && !view.Disk.HasData {
+		return w, view, action, nil
+	}
 	if w.tls, err = cluster.TLS(w.self); err != nil {
 		return w, view, action, plan.Permanent(err)
 	}
