@@ -139,4 +139,13 @@ func TestMembers(t *testing.T) {
 		s.sh(three, "ls /var/lib/bootstrap/etcd/aside-*/member/snap/db")
 		s.holdsAll(w, w.client)
 	})
+	s.step("RebuiltWithAFileThatListsNoOtherMember", func(s *scenario) {
+		before, alone, files := s.members(two), s.lab.Cluster(), s.files
+		alone.Etcd.Hosts = alone.Etcd.Hosts[:1]
+		files.Cluster = alone.File()
+		s.ok(one.Wipe(s.ctx))
+		s.ok(lab.Prepare(s.ctx, []*lab.Host{one}, files))
+		s.refused(s.start(one), 0, "its stored configuration is used", "removed its old member ID", "promoted")
+		s.replaced(before, s.members(two), 0)
+	})
 }

@@ -41,6 +41,8 @@ type Client struct {
 	from        netip.Addr
 	// roots is set where TLS itself checks the server.
 	roots *x509.CertPool
+	// hangUps is nil without NoticeHangUps.
+	hangUps *hangUps
 }
 
 // NewClient returns a client for a host that has a certificate.
@@ -123,7 +125,15 @@ func (c *Client) dial(ctx context.Context, network, hostPort string) (net.Conn, 
 	if to, isName := netip.ParseAddrPort(hostPort); c.from.IsValid() && (isName != nil || to.Addr().Is4() == c.from.Is4()) {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(c.from, 0))
 	}
-	return dialer.DialContext(ctx, network, hostPort)
+	if c.hangUps == nil {
+		return dialer.DialContext(ctx, network, hostPort)
+	}
+	dialer.KeepAliveConfig = keepAlive()
+	conn, err := dialer.DialContext(ctx, network, hostPort)
+	if err != nil {
+		return nil, err
+	}
+	return watchedConn{conn, c.hangUps.of(hostPort)}, nil
 }
 
 // Close ends the client's idle connections.

@@ -18,7 +18,8 @@ import (
 const callEvery = 10 * time.Second
 
 // callPeers calls the other hosts, in rounds that last callEvery. The answers bring revocations. A call tells a wiped host that
-// its cluster exists, which stops it from forming another, so absent hosts are called often.
+// its cluster exists, which stops it from forming another, so absent hosts are called often. A host is absent from the moment
+// that its connection ends, since it can be rebuilt in less than a round.
 func (d *Daemon) callPeers() plan.Func {
 	var (
 		client *rpc.Client
@@ -35,19 +36,23 @@ func (d *Daemon) callPeers() plan.Func {
 				client.Close()
 			}
 			client, used = peers.NewClient(self, trust), trust
+			client.NoticeHangUps()
 		}
 		d.recordCertificates(self, trust)
-		absent := slices.DeleteFunc(peers.Each(ctx, peers.Others(self), func(ctx context.Context, p peers.Peer) (bool, error) {
+		answered := peers.Each(ctx, peers.Others(self), func(ctx context.Context, p peers.Peer) (bool, error) {
 			return d.call(ctx, client, p), nil
-		}), func(a peers.Answer[bool]) bool { return a.Reply })
-		if !slices.ContainsFunc(absent, func(a peers.Answer[bool]) bool { return a.Peer.Role == spec.Master }) {
+		})
+		if !slices.ContainsFunc(answered, func(a peers.Answer[bool]) bool { return !a.Reply && a.Peer.Role == spec.Master }) {
 			d.inTouch()
 		}
 		synced()
 		round, cancel := context.WithTimeout(ctx, callEvery)
 		var wg sync.WaitGroup
-		for _, a := range absent {
+		for _, a := range answered {
 			wg.Go(func() {
+				if a.Reply && !client.AwaitHangUp(round, a.Peer.Agent()) {
+					return
+				}
 				for plan.Pause(round, peers.CallAbsentEvery) && !d.call(round, client, a.Peer) {
 					continue
 				}
