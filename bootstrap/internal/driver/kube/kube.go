@@ -79,15 +79,6 @@ func Kubeconfig(cluster, server string, ca []byte, userName string, user *api.Au
 	return clientcmd.Write(*config)
 }
 
-// Listens returns nil once the API server has opened its port, which is seconds before it serves.
-func (c *Client) Listens(ctx context.Context) error {
-	conn, err := c.Config.Dial(ctx, "tcp", strings.TrimPrefix(c.Config.Host, "https://"))
-	if err != nil {
-		return err
-	}
-	return conn.Close()
-}
-
 // Ready returns nil if the API server says that it is ready, and otherwise the checks that fail.
 func (c *Client) Ready(ctx context.Context) error {
 	body, err := c.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).DoRaw(ctx)

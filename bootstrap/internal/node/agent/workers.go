@@ -19,6 +19,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/peers"
 	"example.com/bootstrap/bootstrap/internal/node/reset"
 	"example.com/bootstrap/bootstrap/internal/pki"
+	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
@@ -26,6 +27,8 @@ import (
 const (
 	// decideBound is shorter than a worker waits. A later decision would revoke what another master has given it meanwhile.
 	decideBound = 25 * time.Second
+	// holdBound is how long a join waits for a new cluster. A worker that asked again would cost a handshake each time.
+	holdBound = 3 * time.Second
 	// changeBound ends the changes of a join or a leave that hang.
 	changeBound = time.Minute
 )
@@ -56,6 +59,9 @@ func (d *Daemon) admitWorker(ctx context.Context, self state.Self, caller rpc.Ca
 	ctx, cancel := context.WithTimeout(ctx, decideBound)
 	defer cancel()
 	api, err := d.servingAPI(ctx, self)
+	for held := time.Now(); errors.Is(err, errNotSetUp) && time.Since(held) < holdBound && plan.Pause(ctx, holdBound/20); {
+		api, err = d.servingAPI(ctx, self)
+	}
 	if err != nil {
 		return "", err
 	}
@@ -81,6 +87,8 @@ func (d *Daemon) admitWorker(ctx context.Context, self state.Self, caller rpc.Ca
 	return cert, err
 }
 
+var errNotSetUp = errors.New("the cluster is still being set up")
+
 func (d *Daemon) servingAPI(ctx context.Context, self state.Self) (*kube.Client, error) {
 	if !self.Host.Joined {
 		return nil, errors.New("its control plane has not started yet")
@@ -92,7 +100,7 @@ func (d *Daemon) servingAPI(ctx context.Context, self state.Self) (*kube.Client,
 	if published, err := api.Roster(ctx); err != nil {
 		return nil, fmt.Errorf("no API server answers it: %w", err)
 	} else if published == nil {
-		return nil, errors.New("the cluster is still being set up")
+		return nil, errNotSetUp
 	}
 	return api, nil
 }

@@ -155,7 +155,6 @@ type Network interface {
 
 // API is one address of the Kubernetes API. Package kube documents it.
 type API interface {
-	Listens(context.Context) error
 	Ready(context.Context) error
 	Roster(context.Context) (*roster.Roster, error)
 	Apply(context.Context, []*unstructured.Unstructured) error

@@ -292,7 +292,6 @@ func (n fakeNetwork) API(string, []byte, pki.Pair) (API, error) { return fakeAPI
 type fakeAPI struct{ *world }
 
 func (fakeAPI) RestartKubeProxies(context.Context) error { return nil }
-func (fakeAPI) Listens(context.Context) error            { return nil }
 func (fakeAPI) Ready(context.Context) error              { return nil }
 func (a fakeAPI) Roster(context.Context) (*roster.Roster, error) {
 	if !a.has("applied " + roster.Name) {

@@ -15,8 +15,7 @@ const headStart = 45 * time.Second
 
 // inTurn calls start, which starts this master's control plane. API servers that find etcd empty all
 // write the same roles and defaults, and get in each other's way, so the master with the lease goes
-// first. Once its API server listens, it is ahead by as long as those writes take. That only saves
-// time: the others go on without it if it is slow or dies.
+// first. That only saves time: the others go on without it if it is slow or dies.
 func (r *run) inTurn(ctx context.Context, start func(context.Context) error) error {
 	self := r.current()
 	if len(self.Cluster.Masters) == 1 {
@@ -24,19 +23,18 @@ func (r *run) inTurn(ctx context.Context, start func(context.Context) error) err
 	}
 	patient, cancel := context.WithTimeout(ctx, headStart)
 	defer cancel()
-	own, err := r.ownAPI()
-	if err != nil {
-		return err
-	}
-	var started bool
+	var (
+		started bool
+		err     error
+	)
 	// However this wait ends, what is left to do is the same.
 	_ = plan.Wait(patient, "the first API server", func(patient context.Context) error {
-		if started || r.otherMaster(patient, API.Listens) != nil {
+		if started || r.otherMaster(patient, API.Ready) != nil {
 			return nil
 		}
 		return r.Network.Elect(patient, self, func(leased context.Context) error {
 			if started, err = true, start(ctx); err == nil {
-				_ = plan.Wait(leased, "this master's API server to start", own.Listens)
+				_ = r.awaitAPIServer(leased)
 			}
 			return nil
 		})

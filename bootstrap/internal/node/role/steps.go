@@ -64,6 +64,10 @@ func (r *run) steps() []plan.Step {
 	works := last
 	if self.Host.Role != spec.EtcdRole {
 		steps, last, imported, works = append(steps, r.nodeSteps(imports, prepared)...), "kubeadm", "dns-image", "node"
+		if self.Host.Role == spec.Worker {
+			// Its kubectl has no kubeconfig, and so is no help with a node that does not work.
+			last = works
+		}
 		if r.commanded {
 			steps = append(steps, plan.Step{Name: "dns", Do: r.awaitCluster}.After(works).After(served...))
 		}
