@@ -52,7 +52,7 @@ func (b *bench) probes(ctx context.Context, c *built) error {
 	}); err != nil {
 		return err
 	}
-	// A proxy's slowest probe comes once a minute.
+	// A proxy's slowest probe and question each come once a minute.
 	with, err := use(time.Minute)
 	if err != nil {
 		return err

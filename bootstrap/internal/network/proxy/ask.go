@@ -45,6 +45,9 @@ func (p *proxy) keepAsking(b *backend) {
 // askInTurn has one agent asked after another. Any of them knows the list of masters, and of a restore.
 func (p *proxy) askInTurn(ctx context.Context) {
 	for plan.Pause(ctx, p.timing.roster) {
+		if !plan.Pause(ctx, min(time.Duration(p.askLater.Load()), roster.LongestPause)-p.timing.roster) {
+			return
+		}
 		p.pool.recheckNext()
 	}
 }
@@ -63,6 +66,9 @@ func (p *proxy) askAbout(b *backend) {
 		// Two clusters can share a Kubernetes CA that the user gave them, but each makes its agents' CA.
 		// A rotation of that CA which this host has missed is no such proof.
 		answer, err = roster.Answer{Serves: otherCluster}, nil
+	}
+	if err == nil {
+		p.askLater.Store(int64(answer.Pause))
 	}
 	if b.life.Err() == nil {
 		p.pool.hear(b, answer, err, asked)

@@ -38,7 +38,7 @@ type backend struct {
 	// probedAt is when the last probe ended. probed is closed and replaced at that moment.
 	probedAt time.Time
 	probed   chan struct{}
-	// failures counts the unanswered probes in a row, the first of which ended at failingSince.
+	// failures counts the unanswered probes in a row, and failingSince is when the server began to fail.
 	failures     int
 	failingSince time.Time
 

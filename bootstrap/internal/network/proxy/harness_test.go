@@ -117,7 +117,7 @@ func newNode(t *testing.T, masters int) *node {
 	}
 	n.timing.eager, n.timing.calm, n.timing.roster = 5*time.Millisecond, 5*time.Millisecond, 5*time.Millisecond
 	n.timing.unsettled, n.timing.ping, n.timing.review = n.timing.roster, n.timing.calm, n.timing.calm
-	n.timing.lag, n.timing.probe, n.timing.hold = time.Minute, time.Minute, time.Minute
+	n.timing.lag, n.timing.probe, n.timing.pong, n.timing.hold = time.Minute, time.Minute, time.Minute, time.Minute
 	for range masters {
 		m := newMaster(t, cert)
 		n.masters, n.config.Masters = append(n.masters, m), append(n.config.Masters, m.address)

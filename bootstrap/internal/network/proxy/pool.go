@@ -204,7 +204,7 @@ func (p *pool) announce(b *backend, cause error) {
 // that the host is gone; a host that still answers TCP may only be busy, or draining, and gets longer.
 func (p *pool) recordFailure(b *backend, r result, now time.Time) {
 	if b.failures == 0 {
-		b.failingSince = now
+		b.failingSince = now.Add(-r.unnoticed)
 	}
 	b.failures++
 	b.health = max(b.health, r.health)

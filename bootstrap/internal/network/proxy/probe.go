@@ -21,6 +21,8 @@ type result struct {
 	err         error
 	unreachable bool
 	local       bool
+	// unnoticed is how long the server may have failed before this probe.
+	unnoticed time.Duration
 }
 
 // watch probes b for as long as it is in the pool.
@@ -45,7 +47,10 @@ func (p *proxy) watch(b *backend) {
 		case <-b.wake:
 		default:
 		}
-		p.pool.record(b, r, time.Now())
+		// A probe that has timed out has made its pause already.
+		if p.pool.record(b, r, time.Now()); r.health == silent {
+			continue
+		}
 		select {
 		case <-b.life.Done():
 		case <-b.wake:
@@ -58,7 +63,8 @@ func (p *proxy) watch(b *backend) {
 }
 
 // rest returns when a ready server is due for a probe. Readiness matters only to a new connection, which asks for a
-// probe itself. Open connections need only a server that is alive, and a ping shows that at a fraction of the cost.
+// probe itself. Open connections need only a server that is alive. TCP's keep-alives show that of its host, and
+// a ping of its process, each at a fraction of the cost.
 func (p *proxy) rest(b *backend, pr *prober) {
 	review, ping := time.After(p.timing.review), time.After(p.timing.ping-p.timing.calm)
 	for p.pool.isReady(b) {
@@ -68,13 +74,19 @@ func (p *proxy) rest(b *backend, pr *prober) {
 		case <-b.wake:
 			return
 		case <-pr.closed:
+			if pr.timedOut.Load() {
+				p.pool.record(b, failure(syscall.ETIMEDOUT), time.Now())
+			}
 			return
 		case <-review:
 			return
 		case <-ping:
 			ping = time.After(p.timing.ping)
-			if err := pr.ping(b.life, p.timing.dial); err != nil && b.life.Err() == nil {
-				p.pool.record(b, failure(err), time.Now())
+			if err := pr.ping(b.life, p.timing.pong); err != nil && b.life.Err() == nil {
+				// It may have been silent since the last ping, and gets no more patience for that.
+				r := failure(err)
+				r.unnoticed = p.timing.ping - p.timing.calm
+				p.pool.record(b, r, time.Now())
 			}
 			// Another server may have taken the place of the one that was ready.
 			if pr.redialled.Load() {
@@ -95,19 +107,36 @@ type prober struct {
 	transport *http.Transport
 	// The transport dials on a goroutine of its own.
 	redialled, local atomic.Bool
-	// closed signals that a connection has ended. A server that stops closes its idle ones.
-	closed chan struct{}
+	// closed signals that a connection has ended. A server that stops closes its idle ones. timedOut says that the
+	// last one ended because the server's host answered no keep-alive.
+	closed   chan struct{}
+	timedOut atomic.Bool
 }
 
-// watchedConn signals its end.
+// keepAlive ends an idle connection 2 to 5 s after the server's host has gone.
+func keepAlive() net.KeepAliveConfig {
+	return net.KeepAliveConfig{Enable: true, Idle: 3 * time.Second, Interval: time.Second, Count: 2}
+}
+
+// watchedConn tells its prober of its end.
 type watchedConn struct {
 	net.Conn
-	closed chan<- struct{}
+	pr *prober
+}
+
+// Read implements net.Conn. The transport keeps reading an idle connection.
+func (c watchedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	// An ICMP error takes the place of the timeout.
+	if errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH) {
+		c.pr.timedOut.Store(true)
+	}
+	return n, err
 }
 
 // Close implements net.Conn.
 func (c watchedConn) Close() error {
-	signal(c.closed)
+	signal(c.pr.closed)
 	return c.Conn.Close()
 }
 
@@ -132,9 +161,13 @@ func (pr *prober) trust(roots *x509.CertPool) {
 			if err != nil {
 				return nil, dialError{err}
 			}
+			if tcp, ok := conn.(*net.TCPConn); ok {
+				_ = tcp.SetKeepAliveConfig(keepAlive()) // Without it, the next ping finds a host that has gone.
+			}
+			pr.timedOut.Store(false)
 			pr.redialled.Store(true)
 			pr.local.Store(sameHost(conn))
-			return watchedConn{conn, pr.closed}, nil
+			return watchedConn{conn, pr}, nil
 		},
 	}
 }

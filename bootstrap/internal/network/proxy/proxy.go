@@ -15,6 +15,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"example.com/bootstrap/bootstrap/atomicfile"
@@ -35,7 +36,7 @@ type Options struct {
 type timing struct {
 	eager, calm time.Duration // between probes: while no server is ready, and otherwise
 	review      time.Duration // the same, of a ready server that gets no new connection
-	ping        time.Duration // between the pings of such a server
+	ping, pong  time.Duration // between the pings of such a server, in step with keepAlive, and for the answer
 	roster      time.Duration // between questions to the agents, which take turns, since each costs a TLS handshake
 	unsettled   time.Duration // between questions to one agent, while its server is refused or none is ready
 	ask         time.Duration // how long an agent may take to answer
@@ -49,7 +50,7 @@ type timing struct {
 
 func defaultTiming() timing {
 	return timing{
-		eager: 400 * time.Millisecond, calm: time.Second, review: time.Minute, ping: 3 * time.Second,
+		eager: 400 * time.Millisecond, calm: time.Second, review: time.Minute, ping: 12 * time.Second, pong: 2 * time.Second,
 		roster: 20 * time.Second, unsettled: 3 * time.Second, ask: 2 * time.Second,
 		lag: time.Second, dial: 2 * time.Second, probe: 3 * time.Second, patience: 20 * time.Second,
 		hedge: 250 * time.Millisecond, hold: 5 * time.Second,
@@ -64,6 +65,8 @@ type proxy struct {
 	ask    func(ctx context.Context, pin, server string) (roster.Answer, error)
 	pool   *pool
 	tasks  sync.WaitGroup
+	// askLater is the Pause of the last answer from an agent.
+	askLater atomic.Int64
 
 	// Only run's goroutine uses these.
 	configText []byte

@@ -56,7 +56,7 @@ func TestNewConnectionsSurviveAPowerCutThatNoProbeHasNoticed(t *testing.T) {
 
 func TestConnectionsToAPoweredOffMasterAreClosed(t *testing.T) {
 	n := newNode(t, 1)
-	n.timing.probe, n.timing.dial = time.Second, 500*time.Millisecond
+	n.timing.probe, n.timing.pong, n.timing.dial = time.Second, time.Second, 500*time.Millisecond
 	n.start()
 	watch := n.connect()
 	n.expect(watch, n.masters[0])

@@ -38,6 +38,7 @@ type Daemon struct {
 	joins     joins
 	admission admission
 	witnesses witnesses
+	proxies   proxyDesk
 	commands  commands
 	link      vip.Link
 	vip       *vip.Keeper

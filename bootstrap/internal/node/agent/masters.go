@@ -3,6 +3,8 @@ package agent
 import (
 	"context"
 	"slices"
+	"sync"
+	"time"
 
 	"example.com/bootstrap/bootstrap/internal/driver/kube/kubeadm"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc"
@@ -13,6 +15,33 @@ import (
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
+// proxyDesk keeps the questions of many proxies cheap.
+type proxyDesk struct {
+	mu sync.Mutex
+	// booked is the time at which the last caller is to ask again.
+	booked time.Time
+	// digest is that of the CAs in secrets.
+	secrets, digest string
+}
+
+// pause books the caller's next question, so that about five come in a second, however many nodes there are.
+func (p *proxyDesk) pause(now time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	pause := min(max(p.booked.Sub(now), 0)+time.Second/5, roster.LongestPause)
+	p.booked = now.Add(pause)
+	return pause
+}
+
+func (p *proxyDesk) cas(self state.Self) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.digest == "" || p.secrets != self.Config.Secrets {
+		p.secrets, p.digest = self.Config.Secrets, self.Trust().CAs()
+	}
+	return p.digest
+}
+
 // masters answers a node's proxy.
 func (d *Daemon) masters(context.Context, rpc.Caller, struct{}) (roster.Answer, error) {
 	self, err := d.files.self()
@@ -22,7 +51,8 @@ func (d *Daemon) masters(context.Context, rpc.Caller, struct{}) (roster.Answer, 
 	// The follower reports a record that can't be read. The rest of the answer is true without it.
 	following, _ := d.root.Following()
 	answer := mastersAnswer(self, following)
-	answer.CAs, answer.Rotating = self.Trust().CAs(), self.Secrets.Phase() != pki.NotRotating
+	answer.CAs, answer.Rotating = d.proxies.cas(self), self.Secrets.Phase() != pki.NotRotating
+	answer.Pause = d.proxies.pause(time.Now())
 	answer.Endpoint = kubeadm.Endpoint(self.Cluster)
 	return answer, nil
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"example.com/bootstrap/bootstrap/internal/driver/rpc"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/roster"
@@ -30,5 +31,24 @@ func TestProxiesHearOfARestoreBeforeTheMasterHasFollowed(t *testing.T) {
 	self.Host.Incarnation = next
 	if a := mastersAnswer(self, next); a.Serves != "new" || !a.Roster.Succeeds("old") || len(a.Roster.Masters) != 3 || !slices.Equal(a.LeftOut, abandoned) {
 		t.Errorf("arrived: %+v", a)
+	}
+}
+
+func TestOnlyACrowdOfProxiesIsToldToAskLater(t *testing.T) {
+	const usual = 20 * time.Second
+	for proxies, want := range map[int]time.Duration{5: usual, 90: usual, 200: 40 * time.Second, 1000: time.Minute} {
+		var (
+			desk proxyDesk
+			last time.Duration
+		)
+		due := make([]time.Duration, proxies)
+		for range 10 * proxies {
+			i := slices.Index(due, slices.Min(due))
+			last = max(desk.pause(time.Unix(0, int64(due[i]))), usual)
+			due[i] += last
+		}
+		if last != want {
+			t.Errorf("%d proxies ask every %s, want %s", proxies, last, want)
+		}
 	}
 }

@@ -1,6 +1,10 @@
 package roster
 
-import "example.com/bootstrap/bootstrap/internal/driver/rpc"
+import (
+	"time"
+
+	"example.com/bootstrap/bootstrap/internal/driver/rpc"
+)
 
 // Answer is what a master's agent tells a proxy. It comes from that host's own records, so nobody can
 // change it through Kubernetes.
@@ -17,7 +21,12 @@ type Answer struct {
 	// CAs digests the CAs that nodes are to trust. Rotating says that a rotation may still be bringing them to the nodes.
 	CAs      string `json:"cas,omitempty"`
 	Rotating bool   `json:"rotating,omitempty"`
+	// Pause is how long the proxy is to wait, at least, before it asks again with no cause.
+	Pause time.Duration `json:"pause,omitempty"`
 }
+
+// LongestPause bounds Answer.Pause.
+const LongestPause = time.Minute
 
 // Route gives the Answer to any caller, since a proxy holds no credential.
 func Route() rpc.Route[struct{}, Answer] {
