@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +23,7 @@ import (
 type swap struct {
 	path string
 	text []byte
-	// cgroup is the old pod's directory, or "" if there is none. Its removal is the last thing that a kubelet does for a pod.
+	// cgroup is the old pod's directory, or "" if there is none. A kubelet removes it when the pod ends.
 	cgroup string
 }
 
@@ -30,8 +31,8 @@ const (
 	interimAnnotation = "bootstrap/replacing-since"
 	// endsWithin is for the old pods, after the API server has stopped. The annotated ones have not started by then.
 	endsWithin = 5 * time.Second
-	// A kubelet notes a pod's end within settlesIn of removing its cgroup.
-	settlesIn = 100 * time.Millisecond
+	// The kubelet's housekeeping may remove a cgroup while the pod still waits for its volumes, which it checks every 300 ms.
+	settlesIn = 500 * time.Millisecond
 )
 
 // podCgroup returns the directory of a component's pod, or "".
@@ -66,13 +67,22 @@ func finishSwaps(ctx context.Context, swaps []swap) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, endsWithin)
 	defer cancel()
 	for _, s := range swaps {
-		for ended := false; !ended && ctx.Err() == nil; plan.Pause(ctx, settlesIn) {
-			_, err := os.Stat(s.cgroup)
-			ended = err != nil
+		for s.oldPodRuns() && ctx.Err() == nil {
+			plan.Pause(ctx, 50*time.Millisecond)
 		}
+	}
+	if slices.ContainsFunc(swaps, func(s swap) bool { return s.cgroup != "" }) {
+		plan.Pause(ctx, settlesIn)
+	}
+	for _, s := range swaps {
 		if !atomicfile.Same(s.path, s.text, 0o600) {
 			err = errors.Join(err, atomicfile.Write(s.path, s.text, 0o600))
 		}
 	}
 	return err
+}
+
+func (s swap) oldPodRuns() bool {
+	_, err := os.Stat(s.cgroup)
+	return err == nil
 }
