@@ -147,13 +147,13 @@ func (v voters) downloadFrom(ctx context.Context, endpoint, file string, save st
 		return info, err
 	}
 	keys := newKeyDigest()
-	if info, err = snapshot.Inspect(ctx, file, keys.add); err != nil {
-		return info, err
-	} else if info.Revision < v.reached {
-		return info, fmt.Errorf("%w: its last revision is %d, and they have reached %d", errDiffers, info.Revision, v.reached)
-	}
-	// The trial restore mostly waits for the disk, and the comparison for the members.
-	rehearsed := make(chan error)
-	go func() { rehearsed <- snapshot.Rehearse(ctx, file, filepath.Dir(file), info) }()
-	return info, cmp.Or(v.confirm(ctx, keys, info.Revision), <-rehearsed)
+	return snapshot.InspectAnd(ctx, file, keys.add, func(info snapshot.Info) error {
+		if info.Revision < v.reached {
+			return fmt.Errorf("%w: its last revision is %d, and they have reached %d", errDiffers, info.Revision, v.reached)
+		}
+		// The trial restore mostly waits for the disk, and the comparison for the members.
+		rehearsed := make(chan error)
+		go func() { rehearsed <- snapshot.Rehearse(ctx, file, filepath.Dir(file), info) }()
+		return cmp.Or(v.confirm(ctx, keys, info.Revision), <-rehearsed)
+	})
 }

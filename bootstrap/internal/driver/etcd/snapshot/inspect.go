@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"os"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/errgroup"
@@ -42,25 +43,36 @@ const sector = 512
 
 // Inspect checks a snapshot's hash and the structure of its database, and reads every key. After an error, what
 // visit was shown means nothing.
-func Inspect(ctx context.Context, path string, visit Visit) (info Info, err error) {
-	// The scan is safe on any bytes, so it does not wait for the hash.
+func Inspect(ctx context.Context, path string, visit Visit) (Info, error) {
+	return InspectAnd(ctx, path, visit, func(Info) error { return nil })
+}
+
+// InspectAnd is Inspect with more checks of a database whose structure is sound. The hash takes longer than the
+// structure, so they run while it is computed, and their Info has no Digest. A wrong hash is the first error.
+func InspectAnd(ctx context.Context, path string, visit Visit, more func(Info) error) (Info, error) {
+	stat, err := os.Stat(path)
+	if err != nil {
+		return Info{}, err
+	}
 	var (
 		hashing errgroup.Group
-		size    int64
 		digest  string
 	)
 	hashing.Go(func() (err error) {
-		size, digest, err = CheckHash(ctx, path)
+		_, digest, err = CheckHash(ctx, path)
 		return err
 	})
 	found, err := scan(ctx, path, visit)
-	if err := hashing.Wait(); err != nil {
-		return info, err
-	}
-	if err == nil && found.Size > size-sha256.Size {
+	if err == nil && found.Size > stat.Size()-sha256.Size {
 		err = etcd.ErrDamagedSnapshot
 	}
-	found.Size, found.Digest = size, digest
+	if found.Size = stat.Size(); err == nil {
+		err = more(found.Info)
+	}
+	if err := hashing.Wait(); err != nil {
+		return Info{}, err
+	}
+	found.Digest = digest
 	return found.Info, err
 }
 

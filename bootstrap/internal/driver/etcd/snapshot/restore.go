@@ -76,17 +76,13 @@ func restore(ctx context.Context, want Info, config etcdutl.RestoreConfig) (err 
 	return err
 }
 
-// Verify is Inspect, and then Rehearse.
+// Verify is Inspect and Rehearse.
 func Verify(ctx context.Context, path, scratch string, visit Visit) (Info, error) {
-	info, err := Inspect(ctx, path, visit)
-	if err != nil {
-		return info, err
-	}
-	return info, Rehearse(ctx, path, scratch, info)
+	return InspectAnd(ctx, path, visit, func(info Info) error { return Rehearse(ctx, path, scratch, info) })
 }
 
-// Rehearse restores a snapshot to a new folder in scratch, reads its keys back, and leaves nothing there. info is what
-// Inspect has returned for it, so its hash has been checked.
+// Rehearse restores a snapshot to a new folder in scratch, reads its keys back, and leaves nothing there. info is from
+// Inspect or InspectAnd, which check the hash.
 func Rehearse(ctx context.Context, path, scratch string, info Info) (err error) {
 	dir, err := os.MkdirTemp(scratch, ".verify")
 	if err != nil {

@@ -50,7 +50,8 @@ func TestEveryCutAndFlipIsRefused(t *testing.T) {
 	}
 	for i, data := range bad {
 		must(0, os.WriteFile(path, data, 0o600))
-		if _, err := Inspect(t.Context(), path, ignore); !errors.Is(err, etcd.ErrDamagedSnapshot) && !errors.Is(err, ErrNoHash) && !errors.Is(err, errNoDatabase) {
+		// The hash's error comes before that of any other check.
+		if _, err := InspectAnd(t.Context(), path, ignore, func(Info) error { return errors.New("it differs") }); !errors.Is(err, etcd.ErrDamagedSnapshot) && !errors.Is(err, ErrNoHash) && !errors.Is(err, errNoDatabase) {
 			t.Errorf("case %d, of %d bytes: %v", i, len(data), err)
 		}
 	}
