@@ -40,8 +40,8 @@ type kubeletChange struct {
 	// configure writes kubeadm.KubeletFiles anew. It must not stop the kubelet.
 	configure      func(context.Context) error
 	restart, await func(context.Context) error
-	// lastly runs between the writing of the new files and the restart.
-	lastly []plan.Func
+	// lastly runs between the writing of the new files and the restart. The new kubelet stays only if proof succeeds too.
+	lastly, proof []plan.Func
 }
 
 func newKubeletChange(self state.Self, fetch Fetch, configure plan.Func) kubeletChange {
@@ -83,7 +83,7 @@ func (c kubeletChange) steps() workload.Restart {
 	return workload.Restart{
 		Name:    "the kubelet",
 		Prepare: append(previous.restoration(), c.fetchBinary, previous.save),
-		Try:     slices.Concat([]plan.Func{c.configure, c.dropRemovedFlags, c.installBinary, c.sync}, c.lastly, []plan.Func{c.restart, c.await}),
+		Try:     slices.Concat([]plan.Func{c.configure, c.dropRemovedFlags, c.installBinary, c.sync}, c.lastly, []plan.Func{c.restart, c.await}, c.proof),
 		Commit:  []plan.Func{previous.forget},
 		// The copy stays until a change succeeds, since a kubeadm that was cut off may still be writing.
 		Undo: append(previous.restoration(), c.restart, c.await),

@@ -13,6 +13,7 @@ import (
 
 	"example.com/bootstrap/bootstrap/atomicfile"
 	"example.com/bootstrap/bootstrap/internal/driver/kube/kubeadm"
+	"example.com/bootstrap/bootstrap/internal/plan"
 	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
@@ -45,6 +46,7 @@ type fakeNode struct {
 	running int
 	// boundary is called before each step and within kubeadm. It may fail, or panic with killed.
 	boundary func() error
+	proof    []plan.Func
 }
 
 type killed struct{}
@@ -130,7 +132,7 @@ func (n *fakeNode) run(failAt, killAt int) (boundaries int, err error) {
 		}
 	}()
 	change := kubeletChange{
-		root: n.root, version: spec.Version{Major: 1, Minor: n.to}, restart: n.start,
+		root: n.root, version: spec.Version{Major: 1, Minor: n.to}, restart: n.start, proof: n.proof,
 		fetch: func(_ context.Context, dest string) error {
 			if n.read(KubeletBinary) == fmt.Sprint(n.to) {
 				return nil

@@ -16,6 +16,7 @@ import (
 	"example.com/bootstrap/bootstrap/internal/driver/kube"
 	"example.com/bootstrap/bootstrap/internal/driver/rpc/peers"
 	"example.com/bootstrap/bootstrap/internal/plan"
+	"example.com/bootstrap/bootstrap/internal/spec"
 	"example.com/bootstrap/bootstrap/internal/state"
 )
 
@@ -32,7 +33,7 @@ func releaseLeases(ctx context.Context, api kubernetes.Interface, hostname strin
 	}
 }
 
-// silentFor is longer than the 2 s between a leader's renewals. It protects the lease of another host with the same hostname.
+// silentFor is longer than the 2 s between a leader's renewals, and than a list of containers may be out of date.
 const silentFor = 3 * time.Second
 
 // abandoned reports whether a lease is held by a process of this host that no longer runs.
@@ -55,7 +56,7 @@ func handOverLeases(ctx context.Context, self state.Self, own *kube.Client) (sto
 	if self.Host.Joined {
 		wg.Go(func() {
 			for api, err := peers.API(self); err == nil && plan.Pause(early, 500*time.Millisecond); {
-				releaseOwnLeases(early, api, self.Root)
+				releaseOwnLeases(early, api, self)
 			}
 		})
 	}
@@ -63,7 +64,7 @@ func handOverLeases(ctx context.Context, self state.Self, own *kube.Client) (sto
 		cancel()
 		wg.Wait()
 		// Without another master, this is the first chance.
-		releaseOwnLeases(ctx, own, self.Root)
+		releaseOwnLeases(ctx, own, self)
 	}
 }
 
@@ -73,15 +74,22 @@ func ReleaseLeases(ctx context.Context, self state.Self) {
 		return
 	}
 	if api, err := peers.API(self); err == nil {
-		releaseOwnLeases(ctx, api, self.Root)
+		releaseOwnLeases(ctx, api, self)
 	}
 }
 
-func releaseOwnLeases(ctx context.Context, api kubernetes.Interface, root state.Root) {
+func releaseOwnLeases(ctx context.Context, api kubernetes.Interface, self state.Self) {
 	ctx, cancel := context.WithTimeout(ctx, silentFor)
 	defer cancel()
 	hostname, errName := os.Hostname()
-	if containers, err := runtime(root).Containers(ctx); err == nil && errName == nil {
+	if containers, err := runtime(self.Root).Containers(ctx); err == nil && errName == nil && unshared(hostname, self) {
 		releaseLeases(ctx, api, hostname, containers)
 	}
+}
+
+// unshared reports whether no other master can have this hostname, which is all that a lease says of its holder.
+// Nodes' names differ, so hostnames do if they are the nodes' names.
+func unshared(hostname string, self state.Self) bool {
+	masters := self.Cluster.Masters
+	return len(masters) == 1 || strings.EqualFold(hostname, self.Host.Name) && !slices.ContainsFunc(masters, func(m spec.Host) bool { return m.Name != "" })
 }

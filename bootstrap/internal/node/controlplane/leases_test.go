@@ -14,6 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"example.com/bootstrap/bootstrap/internal/driver/host/cri"
+	"example.com/bootstrap/bootstrap/internal/spec"
+	"example.com/bootstrap/bootstrap/internal/state"
 )
 
 // holding returns a client of a server that has one object.
@@ -49,7 +51,7 @@ func TestOnlyTheLeaseOfAProcessThatHasEndedIsReleased(t *testing.T) {
 		"its state is unknown":        {"a_1", ago(5), cri.Container{Name: name, Created: ago(60)}, false},
 		"the clock was set back":      {"a_1", ago(5), cri.Container{Name: name, Running: true, Created: ago(-60)}, false},
 		"another host holds it":       {"ab_1", ago(5), cri.Container{}, false},
-		"a namesake renews it":        {"a_1", ago(0), cri.Container{}, false},
+		"it has just been renewed":    {"a_1", ago(0), cri.Container{}, false},
 	} {
 		lease := &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
@@ -58,6 +60,23 @@ func TestOnlyTheLeaseOfAProcessThatHasEndedIsReleased(t *testing.T) {
 		releaseLeases(t.Context(), holding(t, lease), "a", []cri.Container{c.container})
 		if holder := *lease.Spec.HolderIdentity; (holder == "") != c.released {
 			t.Errorf("%s: the holder is %q", what, holder)
+		}
+	}
+}
+
+func TestNoLeaseIsReleasedIfAnotherMasterMayHaveThisHostname(t *testing.T) {
+	for what, c := range map[string]struct {
+		node    string
+		masters []spec.Host
+		want    bool
+	}{
+		"the nodes are named after their hosts": {"a", []spec.Host{{}, {}}, true},
+		"another master is given its name":      {"a", []spec.Host{{}, {Name: "b"}}, false},
+		"this host was renamed":                 {"former", []spec.Host{{}, {}}, false},
+		"there is no other master":              {"given", []spec.Host{{Name: "given"}}, true},
+	} {
+		if got := unshared("A", state.Self{Host: state.Host{Name: c.node}, Cluster: &spec.Cluster{Masters: c.masters}}); got != c.want {
+			t.Errorf("%s: got %v", what, got)
 		}
 	}
 }

@@ -83,23 +83,38 @@ func (c *podsChange) run(ctx context.Context) error { return c.try(ctx, c.note, 
 // runWith replaces the kubelet too. A kubelet of another minor release computes other UIDs for the static pods, and
 // starts them again beside the running ones. So the old pods stop first, and only the new kubelet starts the new ones.
 func (c *podsChange) runWith(ctx context.Context, kubelet kubeletChange) error {
-	var stopped bool
+	var (
+		stopped bool
+		errPods error
+	)
 	kubelet.lastly = []plan.Func{c.note, c.generate, c.writeAndStop, func(context.Context) error { stopped = true; return nil }}
+	// If the pods go back, the kubelet must go back first: it may not be newer than the API server.
+	kubelet.proof = []plan.Func{func(ctx context.Context) error {
+		errPods = plan.InOrder(ctx, c.awaitAll, c.probes)
+		return errPods
+	}}
 	errKubelet := kubelet.run(ctx)
 	switch {
-	case c.begun.IsZero():
+	case errKubelet == nil || c.begun.IsZero():
 		return errKubelet
-	case !stopped:
+	case !stopped || errPods != nil:
 		return c.try(ctx, func(context.Context) error { return errKubelet })
 	}
-	// After a failure the previous kubelet runs again, and the pods go on to the new release all the same.
-	return errors.Join(errKubelet, c.try(ctx, func(ctx context.Context) error {
-		since := map[string]time.Time{}
-		for _, name := range kubeadm.ControlPlane() {
+	// The previous kubelet runs again, and the pods go on to the new release all the same.
+	return errors.Join(errKubelet, c.try(ctx, c.awaitAll))
+}
+
+func (c *podsChange) awaitAll(ctx context.Context) error { return await(ctx, c.self, c.restarted()) }
+
+// restarted gives the time of writeAndStop for each component. One whose phase the user skips may have no manifest.
+func (c *podsChange) restarted() map[string]time.Time {
+	since := map[string]time.Time{}
+	for _, name := range kubeadm.ControlPlane() {
+		if exists(c.self.Root, manifest(name)) {
 			since[name] = c.begun
 		}
-		return await(ctx, c.self, since)
-	}))
+	}
+	return since
 }
 
 // try puts the old manifests back if one of the steps fails.
