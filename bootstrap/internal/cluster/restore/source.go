@@ -50,8 +50,7 @@ func (r *run) open(ctx context.Context) (o backup.Opened, c backup.Contents, err
 	if err != nil {
 		return o, c, err
 	}
-	// The members restore it before anything stops, so only a dry run needs a trial restore.
-	if r.opts.DryRun {
+	if r.needsTrial() {
 		plan.Infof(ctx, "verifying %s by a trial restore", o.Name)
 		c, err = backup.Examine(ctx, o, work, keys)
 	} else {
@@ -72,6 +71,12 @@ func (r *run) open(ctx context.Context) (o backup.Opened, c backup.Contents, err
 		}
 	}
 	return o, c, nil
+}
+
+// needsTrial is false if the members will restore the snapshot and read the result back before anything stops.
+// The agents of the first release, which know no trials of Kubernetes either, don't read it back.
+func (r *run) needsTrial() bool {
+	return r.opts.DryRun || slices.ContainsFunc(r.reports, func(a peers.Answer[peers.Report]) bool { return a.Err == nil && !a.Reply.Trials })
 }
 
 func (r *run) fromMember(ctx context.Context, to string) (o backup.Opened, err error) {
