@@ -27,7 +27,7 @@ type profile struct {
 // profileOf takes a command line. Initialization allocates about 10 MB, and keeps half of it, so a short command
 // never collects. A daemon allocates little, so it can afford to collect often.
 func profileOf(args []string) profile {
-	daemon := func(threads int, program string) profile { return profile{100, 25, threads, program} }
+	daemon := func(threads int, program string) profile { return profile{100, 15, threads, program} }
 	if len(args) > 1 {
 		switch args[1] {
 		case "agent":
