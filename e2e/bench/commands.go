@@ -36,6 +36,10 @@ func (b *bench) commands(ctx context.Context, c *built) (failures error) {
 	if err := cmp.Or(awaitHealth(ctx, master), master.WriteFile(ctx, commandsDir+"/keys/first", p.files.RecoveryKey, 0o600)); err != nil {
 		return err
 	}
+	// The role command may have given the image only to containerd, and `docker run` needs it too.
+	if _, err := master.Run(ctx, "bootstrap", "bundle", "load", ownBundle); err != nil {
+		return err
+	}
 	lines, had := make([]string, len(all)), "0"
 	for _, size := range []string{"1", "10"} {
 		for _, args := range [][]string{{"inputs", size}, {"grow", had, size}} {
