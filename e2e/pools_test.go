@@ -186,6 +186,7 @@ func TestPools(t *testing.T) {
 			"pgrep -a kubelet || true; pgrep -af 'sleep [8]6401' || true; ls /var/lib/bootstrap/host.json /etc/kubernetes/kubelet.conf 2>/dev/null || true"), "")
 		s.equal("the Node", s.kubectl("get", "node", "worker2", "--ignore-not-found"), "")
 		s.equal("the task's Secret", s.kubectl("get", "secrets", "-n", "kube-system", "-l", "bootstrap/task-node", "-o", "name"), "")
+		s.eventuallySh(master, noTaskPods)
 	})
 	s.check("ItJoinsAnotherPoolAndKeepsThatThroughARestore", func(s *scenario) {
 		saved := s.saveSnapshot(master)

@@ -42,6 +42,9 @@ func (s *scenario) nextRelease() (archive, digest string) {
 	return f.Name(), fmt.Sprintf("%x", sha256.Sum256(program))
 }
 
+// noTaskPods succeeds once the pods that ran tasks on workers are gone. They outlast the command that deletes them.
+const noTaskPods = `pods=$(kubectl get pods -n kube-system -l bootstrap/task-node -o name) && test -z "$pods"`
+
 const guardedDeployment = `
 apiVersion: apps/v1
 kind: Deployment
@@ -125,6 +128,7 @@ func TestUpgrade(t *testing.T) {
 				s.Errorf("%s is left in:\n%s", old, running)
 			}
 		}
+		s.eventuallySh(one, noTaskPods)
 		for _, h := range s.lab.Hosts() {
 			sums := s.sh(h, `sha256sum /usr/local/bin/bootstrap $(pgrep -f '^/bootstrap (agent|proxy)' | sed 's|.*|/proc/&/exe|')`)
 			if n := strings.Count(sums, digest); n < 2 || n != strings.Count(sums, "\n")+1 {
