@@ -26,7 +26,7 @@ type leases struct {
 	subnet.Manager
 	config   *subnet.Config
 	families families
-	// own is this node's Node, as it was when it had got its subnets.
+	// own is this node's Node, as it was when it had got its subnets, and then with what it has announced.
 	own   *corev1.Node
 	nodes cache.SharedInformer
 	// patchStatus takes a strategic merge patch. The pod may write its Node only through the status.
@@ -36,7 +36,8 @@ type leases struct {
 // GetNetworkConfig implements subnet.Manager.
 func (m *leases) GetNetworkConfig(context.Context) (*subnet.Config, error) { return m.config, nil }
 
-// GetStoredMacAddresses implements subnet.Manager. After a reboot, the tunnels get the addresses that the other nodes know.
+// GetStoredMacAddresses implements subnet.Manager. After a reboot, and when flannel makes a deleted tunnel
+// again, the tunnels get the addresses that the other nodes know.
 func (m *leases) GetStoredMacAddresses(context.Context) (v4, v6 string) {
 	return tunnelMAC([]byte(m.own.Annotations[tunnel4Key])), tunnelMAC([]byte(m.own.Annotations[tunnel6Key]))
 }
@@ -61,7 +62,10 @@ func (m *leases) AcquireLease(ctx context.Context, attrs *lease.LeaseAttrs) (*le
 	if own == nil {
 		return nil, fmt.Errorf("an annotation of node %s that ends in %s is not an address of its family", m.own.Name, overwriteSuffix)
 	}
-	own.Attrs = *attrs
+	own.Attrs, m.own = *attrs, m.own.DeepCopy()
+	for key, value := range announced {
+		metav1.SetMetaDataAnnotation(&m.own.ObjectMeta, key, value)
+	}
 	return own, m.patch(ctx, new(applycore.NodeApplyConfiguration).WithAnnotations(announced))
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/flannel-io/flannel/pkg/ip"
@@ -49,7 +50,8 @@ func TestANodeAnnouncesItselfAsFlannelDoes(t *testing.T) {
 		if patch != c.patch || (err != nil) != (c.patch == "") || err == nil && subnetsOf(*own) != c.subnets {
 			t.Errorf("%+v: patched %s, and got %+v, %v", c, patch, own, err)
 		}
-		if v4, v6 := m.GetStoredMacAddresses(t.Context()); v4 != "" || v6 != "02:00:00:00:00:06" {
+		// The first has been announced only now.
+		if v4, v6 := m.GetStoredMacAddresses(t.Context()); (v4 == "02:00:00:00:00:04") != strings.Contains(c.patch, mac4) || v6 != "02:00:00:00:00:06" {
 			t.Errorf("the stored MAC addresses are %q and %q", v4, v6)
 		}
 	}

@@ -50,18 +50,20 @@ func (d *Daemon) callPeers() plan.Func {
 		var wg sync.WaitGroup
 		for _, a := range answered {
 			wg.Go(func() {
-				if a.Reply && !client.AwaitHangUp(round, a.Peer.Agent()) {
-					return
-				}
-				for plan.Pause(round, peers.CallAbsentEvery) && !d.call(round, client, a.Peer) {
-					continue
-				}
+				keepCalling(round, a.Reply, func() bool { return client.AwaitHangUp(round, a.Peer.Agent()) }, func() bool { return d.call(round, client, a.Peer) })
 			})
 		}
 		<-round.Done()
 		cancel()
 		wg.Wait()
 		return nil
+	}
+}
+
+// keepCalling calls one host whenever it is absent, until ctx ends.
+func keepCalling(ctx context.Context, answered bool, awaitHangUp, call func() bool) {
+	for (!answered || awaitHangUp()) && plan.Pause(ctx, peers.CallAbsentEvery) {
+		answered = call()
 	}
 }
 

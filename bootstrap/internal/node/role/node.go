@@ -176,7 +176,7 @@ func (r *run) startAfresh(ctx context.Context) error {
 	if err := r.update(func(h *state.Host) { h.Joined = false }); err != nil {
 		return err
 	}
-	if err := errors.Join(r.project.Service(workload.Kubeadm).Stop(ctx), r.Machine.Stop(ctx, kubelet)); err != nil {
+	if err := errors.Join(r.project.StopKubeadm(ctx), r.Machine.Stop(ctx, kubelet)); err != nil {
 		return err
 	}
 	if err := r.resetKubelet(ctx); err != nil {

@@ -124,10 +124,17 @@ func (p *Project) Kubeadm(ctx context.Context, args []string) error {
 	return p.kubeadm(ctx, Kubeadm, args)
 }
 
+const secondKubeadm = Kubeadm + "-2"
+
+// StopKubeadm ends the runs that a killed command has left.
+func (p *Project) StopKubeadm(ctx context.Context) error {
+	return errors.Join(p.Service(Kubeadm).Stop(ctx), p.Service(secondKubeadm).Stop(ctx))
+}
+
 // TwoKubeadms runs kubeadm twice at the same time.
 func (p *Project) TwoKubeadms(ctx context.Context, first, second []string) error {
 	other := make(chan error, 1)
-	go func() { other <- p.kubeadm(ctx, Kubeadm+"-2", second) }()
+	go func() { other <- p.kubeadm(ctx, secondKubeadm, second) }()
 	return cmp.Or(p.Kubeadm(ctx, first), <-other)
 }
 
@@ -166,7 +173,7 @@ func (p *Project) Orphans(ctx context.Context) (names []string, err error) {
 	}
 	states, err := e.List(ctx)
 	for _, s := range states {
-		if p.Service(s.Name).Image == "" && s.Name != Etcd {
+		if p.Service(s.Name).Image == "" && s.Name != Etcd && s.Name != secondKubeadm {
 			names = append(names, s.Name)
 		}
 	}
