@@ -67,9 +67,9 @@ grow() {
 	time for ((i = 3 * $1; i < 3 * $2; i++)); do bootstrap snapshot save; done
 }
 
-in_docker() { docker run --rm -v "$PWD":/work bootstrap "$@"; }
+in_docker() { docker run --rm --pull never -v "$PWD":/work bootstrap "$@"; }
 
-in_docker_on_host() { docker run --rm -v "$PWD":/work -v /var/run/docker.sock:/var/run/docker.sock bootstrap "$@"; }
+in_docker_on_host() { docker run --rm --pull never -v "$PWD":/work -v /var/run/docker.sock:/var/run/docker.sock bootstrap "$@"; }
 
 # timed runs the shell text $2, and then the program $1 with the arguments $3. It prints the program's exit code,
 # seconds, and user and system CPU seconds. Both texts may use $run, which is unique, and ./out, which does not exist.
